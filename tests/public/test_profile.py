@@ -212,6 +212,20 @@ async def test_the_bots_tools_and_sources_and_jobs_work(chat, each_agent, tmp_pa
 
 
 @slow
+async def test_a_visitor_keeps_one_thread_across_a_restart(chat, each_agent):
+    chat.configure(access={"open": True})
+    chat.model.respond = lambda request: final("Hello.")
+    visitor = chat.stranger()
+    await visitor.send("First")
+    await chat.restart()
+    await visitor.send("Second")
+    first, second = chat.model.requests
+    assert visitor.texts == ["Hello."] * 2 and second.results[0].startswith("Delivered")
+    assert first.thread == second.thread and "guest" not in second.text
+    assert_nothing_of_the_machine(chat)
+
+
+@slow
 async def test_a_reminder_a_crash_and_a_compaction_reveal_nothing(chat, each_agent):
     chat.model.will(prose("Hello."), hang())
     asked = chat.post("Hello")

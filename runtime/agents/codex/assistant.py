@@ -6,6 +6,7 @@ model keeps has nowhere to act. Its permissions grant nothing, and no approval c
 code-mode model also keeps `exec`, whose JavaScript can only call the other tools.
 """
 
+import asyncio
 from pathlib import Path
 from typing import Final
 
@@ -69,9 +70,12 @@ async def thread_config(rpc: CodexRpc, own_hooks: Json) -> Json:
     so they are listed afresh. `own_hooks` is the config that trusts Lastword's hooks.
     """
     where = {"cwds": [NEUTRAL_FOLDER]}
-    config = (await rpc.call(methods.CONFIG_READ, {}))["config"]
-    hooks = (await rpc.call(methods.HOOKS_LIST, where))["data"]
-    skills = (await rpc.call(methods.SKILLS_LIST, where | {"forceReload": True}))["data"]
+    settings, hook_list, skill_list = await asyncio.gather(
+        rpc.call(methods.CONFIG_READ, {}),
+        rpc.call(methods.HOOKS_LIST, where),
+        rpc.call(methods.SKILLS_LIST, where | {"forceReload": True}),
+    )
+    config, hooks, skills = settings["config"], hook_list["data"], skill_list["data"]
     enabled = (name for name, value in (config.get("features") or {}).items() if value)
     features = {*_TOOL_FEATURES, *enabled}.difference(_KEPT_FEATURES)
     off = {"enabled": False}

@@ -106,6 +106,7 @@ class AppServer:
         self._sandbox = sandbox
         self._foreign_result = foreign_result
         self._models: list[schema.Model] = []
+        self._listing: asyncio.Task[Json] | None = None
 
     @classmethod
     @asynccontextmanager
@@ -178,14 +179,20 @@ class AppServer:
         previous = loaded.params if loaded and loaded.params.workspace == setup.workspace else None
         try:
             if setup.assistant:
-                assistant.refuse_global_instructions(self.codex_home)
-                config = await assistant.thread_config(self.rpc, self.hook_trust)
+                config = await self._assistant_config()
                 return thread_params.for_assistant(self._sandbox, config, setup)
             return await asyncio.to_thread(
                 thread_params.build, self._sandbox, self.config, setup, previous
             )
         except LastwordError as error:
             raise RpcError(str(error)) from None
+
+    async def _assistant_config(self) -> Json:
+        """Return an assistant's thread config. Turns that start together share one listing."""
+        assistant.refuse_global_instructions(self.codex_home)
+        if not self._listing or self._listing.done():
+            self._listing = asyncio.create_task(assistant.thread_config(self.rpc, self.hook_trust))
+        return await asyncio.shield(self._listing)
 
     async def models(self, *, fresh: bool = False) -> list[schema.Model]:
         """Return Codex's models, including the hidden ones.
