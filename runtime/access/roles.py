@@ -244,11 +244,17 @@ class AccessControl:
             if is_served and self._is_listed_group(chat) != group.listed:
                 del self._groups[chat]
         self.on_change()
-        return [
+        warnings = [
             f"access names {person}, who is not allowed, so that has no effect."
             for person in (*self.options.owners, *self.options.guests)
             if self._split(person)[0] and (not self.role(person) or self.is_visitor(person))
         ]
+        if self.options.open and not self.owners():
+            warnings.append(
+                "The bot is open and has no owner, so nobody hears of its problems or can approve "
+                "anything. Add yourself to an allowlist, or to access.owners."
+            )
+        return warnings
 
     def _effective_decision(self, person: str) -> RoleDecision | None:
         """Return the owner's decision about the person, unless the settings have overruled it.

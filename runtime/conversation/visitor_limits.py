@@ -94,10 +94,10 @@ class VisitorLimits:
         return self._answer(item, "file", notice)
 
     def drop_expired(self) -> None:
-        """Delete the counts of people whose hour is over, and whom no notice covers."""
+        """Delete the counts of people whose hour is over, unless a notice or a wait goes on."""
         for person in list(self._counts):
             counts = self._current(person)
-            if not (counts.inputs or counts.notices):
+            if not (counts.inputs or counts.notices or self._slots.turns.is_waiting(person)):
                 del self._counts[person]
 
     def _refuse_oversized(self, item: InboxItem) -> bool:

@@ -34,6 +34,9 @@ class FairSlots:
         self._fill()
         return request
 
+    def is_waiting(self, person: str) -> bool:
+        return person in self._queue
+
     def release(self, request: SlotRequest) -> None:
         """Give up the request's slot, or its place in the queue."""
         if request.granted:

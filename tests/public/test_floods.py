@@ -2,6 +2,8 @@
 
 import gc
 import re
+import sqlite3
+from contextlib import closing
 
 import aiohttp
 import pytest
@@ -11,6 +13,7 @@ from lastword.inspect.server import serving
 from lastword.runtime.agents.codex import session as codex_session
 from lastword.runtime.conversation.conversation import Conversation
 from lastword.runtime.router import UNLOAD_EVERY_S
+from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.turn.runner import VISITOR_FINAL_WAIT_S
 from lastword.runtime.utils import limits
 from lastword.testing import Gate, final, schedule, tool
@@ -67,6 +70,20 @@ async def test_a_visitor_with_many_topics_takes_turns_with_the_others(chat, desk
     gate.open()
     await chat.settle()
     assert desk.order == ["xia", "zoe", "yan", "zoe", "zoe"]
+
+
+async def test_a_long_wait_in_line_is_a_finding_only_once_the_line_stands_still(chat, desk):
+    chat.configure(access={"visitor_turns": 1})
+    await hold_turns(chat, desk, "zoe")
+    await desk.say("yan", "Hello")
+    await chat.flush()
+    later = chat.clock.now() + 1800
+    assert audit(chat.home.database, later).findings == []
+    await chat.stop()
+    with closing(sqlite3.connect(chat.home.database)) as db, db:
+        db.execute("update turns set ended_at = started_at")
+    findings = map(str, audit(chat.home.database, later).findings)
+    assert any(finding.startswith("input 2 has waited") for finding in findings)
 
 
 async def test_one_visitor_holds_one_slot_at_most(chat, desk):
@@ -246,6 +263,19 @@ async def test_idle_threads_leave_codex_and_come_back_with_their_history(chat, m
     await eventually(lambda: len(alive(codex_session.CodexSession)) <= before + 1)
     await chat.stranger("Zoe").send("Who am I?")
     assert "I am Zoe" in chat.model.last.text and "Yan" not in chat.model.last.text
+
+
+@pytest.mark.slow
+async def test_visitors_take_turns_on_claude_code_and_keep_their_threads(chat):
+    chat.use_claude()
+    chat.configure(agent={"profile": "assistant"}, access={"open": True, "visitor_turns": 1})
+    chat.model.respond = lambda request: final("Yes.")
+    zoe, yan = chat.stranger("Zoe"), chat.stranger("Yan")
+    zoe.post("I am Zoe")
+    await yan.send("I am Yan")
+    await zoe.send("Who am I?")
+    assert "I am Zoe" in chat.model.last.text and "Yan" not in chat.model.last.text
+    assert (await audited(chat)).inputs == {"answered": 3}
 
 
 @pytest.mark.slow

@@ -30,6 +30,12 @@ async def test_a_reload_cannot_open_a_bot_that_runs_with_a_shell(chat, bot, prof
     assert await chat.stranger().send("Hello") is None
 
 
+async def test_an_open_bot_with_no_owner_says_so(chat, bot, caplog):
+    chat.configure(telegram={"allow_users": []})
+    await chat.start()
+    assert "The bot is open and has no owner" in caplog.text
+
+
 async def test_closing_the_bot_ends_the_turns_of_visitors_and_starts_none_that_waited(chat, bot):
     chat.configure(access={"visitor_turns": 1})
     chat.model.will(gate := Gate(), skip())

@@ -40,6 +40,7 @@ from ..tables import (
     ToolCallRow,
     TurnEventRow,
     TurnRow,
+    VisitorRow,
 )
 from ..timeline import TurnEventKind
 from ..tool_calls import CallOutcome
@@ -214,12 +215,26 @@ def _input_rules(now: float) -> Iterator[Rule]:
     )
     is_event = col(InboxRow.kind).in_([Kind.EVENT, Kind.JOB])
     overdue = case((is_event, to_timestamp(now - EVENT_GRACE_S)), else_=to_timestamp(now - GRACE_S))
+    waiting_since = _latest_of(InboxRow.received_at, last_busy)
     yield (
         "has waited since {} UTC with no turn at work on it",
         select(InboxRow.id, InboxRow.received_at).where(
-            ~_SETTLED, _latest_of(InboxRow.received_at, last_busy) < overdue
+            ~_SETTLED, waiting_since < overdue, ~_is_in_line(waiting_since, now)
         ),
     )
+
+
+def _is_in_line(waiting_since: Any, now: float) -> ColumnElement[bool]:
+    """Return whether an input is a visitor's, and turns are still at work on those ahead of it."""
+    ahead, turn = aliased(InboxRow), aliased(TurnRow)
+    at_work = col(turn.ended_at).is_(None) | (col(turn.ended_at) >= to_timestamp(now - GRACE_S))
+    front = (
+        select(func.coalesce(func.min(ahead.received_at), to_timestamp(now)))
+        .where(col(ahead.turn_id).in_(select(turn.id).where(at_work)))
+        .scalar_subquery()
+    )
+    is_visitors = select(VisitorRow.person).where(VisitorRow.person == InboxRow.person).exists()
+    return is_visitors & (front <= waiting_since)
 
 
 def _turn_rules(now: float) -> Iterator[Rule]:

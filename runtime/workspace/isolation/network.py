@@ -36,6 +36,7 @@ class CommandNetwork:
         self._env = env
         self._mount_links = mount_links
         self._hosts: dict[LaunchScripts, HostAccess] = {}
+        self._no_hosts = HostAccess(())
         self._tickets: dict[str, HostAccess] = {}
         self._socket: Path | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -47,6 +48,8 @@ class CommandNetwork:
     def hosts(self, policy: Policy, setup: Setup) -> HostAccess:
         if policy.assistant:
             return HostAccess(())  # It is not kept, because no command will ask for a host.
+        if policy.assistant:  # It runs no command, and may have thousands of conversations.
+            return self._no_hosts
         return self._hosts.setdefault(self.scripts(policy, setup), HostAccess(policy.hosts))
 
     @contextmanager
@@ -57,7 +60,8 @@ class CommandNetwork:
 
         Raises `LastwordError`.
         """
-        with self.hosts(policy, setup).run(setup.grants, approve, pause):
+        hosts = self.hosts(policy, setup)
+        with nullcontext() if policy.assistant else hosts.run(setup.grants, approve, pause):
             self.prepare(policy, setup, bwrap)
             yield
 
