@@ -1,6 +1,7 @@
 """However many visitors write, the owner is not held up, and memory does not fill."""
 
 import gc
+import random
 import re
 import sqlite3
 from contextlib import closing
@@ -216,6 +217,36 @@ async def test_a_visitor_who_cannot_be_reached_does_not_keep_a_slot(chat, desk):
     away.open()
     assert (await audited(chat)).inputs == {"answered": 2}
     assert desk.texts["zoe"] == ["Yes."] and len(chat.model.requests) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+async def test_no_mix_of_input_blocks_and_crashes_loses_a_message_or_a_slot(chat, desk, seed):
+    choose, names = random.Random(seed), people(5)
+    chat.configure(access={"visitor_turns": 2, "messages_per_hour": 15})
+    await chat.start()
+    for step in range(100):
+        name, topic = choose.choice(names), choose.choice([None, None, "a"])
+        match choose.choices(["say", "file", "command", "owner", "crash"], [10, 3, 4, 2, 1]):
+            case ["say"]:
+                await desk.say(name, f"Message {step}", topic=topic)
+            case ["file"]:
+                file = Attachment(Media.FILE, name, "note.txt")
+                await desk.say(name, "Read", topic=topic, attachments=[file])
+            case ["command"]:
+                await desk.say(name, choose.choice(["/stop", "/new", "/help"]), topic=topic)
+            case ["owner"]:
+                action = choose.choice(["block", "unblock", "unblock", "guest"])
+                await desk.say("boss", f"/people desk:{name} {action}")
+            case ["crash"]:
+                await chat.restart(crash=True)
+    await audited(chat)
+    asked = len(chat.model.requests)
+    chat.model.will(gate := Gate(), final("Held."), gate, final("Held."))
+    await desk.crowd(["zoe", "yan"])
+    await chat.until(lambda: len(chat.model.requests) == asked + 2, "both slots to be in use")
+    gate.open()
+    await audited(chat)
 
 
 async def unload(chat):

@@ -224,7 +224,7 @@ def _input_rules(now: float) -> Iterator[Rule]:
     )
 
 
-def _is_in_line(waiting_since: Any, now: float) -> ColumnElement[bool]:
+def _is_in_line(waiting_since: ColumnElement[Any], now: float) -> ColumnElement[bool]:
     """Return whether an input is a visitor's, and turns are still at work on those ahead of it."""
     ahead, turn = aliased(InboxRow), aliased(TurnRow)
     at_work = col(turn.ended_at).is_(None) | (col(turn.ended_at) >= to_timestamp(now - GRACE_S))
