@@ -22,7 +22,6 @@ from ..utils.errors import LastwordError
 from ..utils.fault_isolation import IsolatedError, run_isolated
 from ..utils.home import Home
 from ..utils.secrets import scrub
-from ..workspace import attachment_files, staging
 from ..workspace.router import Workers
 
 log = logging.getLogger(__name__)
@@ -53,6 +52,7 @@ class Eraser:
         self._workers = workers
         self._workspaces = workspaces
         self._clock = clock
+        self._searching = asyncio.Lock()
 
     async def private_chats(self, person: str) -> list[str]:
         """Return the chats that are the person's alone. Raises `LastwordError`.
@@ -62,7 +62,8 @@ class Eraser:
         """
         name, _, user_id = person.partition(":")
         channel = self._channels.named(name)
-        found = await self._store.writer.call(lambda db: erasures.own_chats(db, person))
+        async with self._searching:  # Other writes get their turn between two searches.
+            found = await self._store.writer.call(lambda db: erasures.own_chats(db, person))
         chats = {chat for chat in found if channel.is_private(Address.parse(chat))}
         if own := channel.private_chat(user_id):
             chats.add(own.whole_chat)
@@ -87,8 +88,7 @@ class Eraser:
         """Try each remaining step once. The erasures share it, since some steps rewrite a file."""
         problems: dict[str, str] = {}
         places = {place for erasure in batch for place in erasure.remaining}
-        # The files go first, before anyone can stage the same content again. The pages go last.
-        for place in sorted(places, key=lambda place: (place != FILES, place == FREE_PAGES, place)):
+        for place in sorted(places, key=lambda place: (place == FREE_PAGES, place)):
             waiting = [erasure for erasure in batch if place in erasure.remaining]
             if problem := await self._attempt(place, partial(self._empty, place, waiting)):
                 problems[place] = problem
@@ -130,8 +130,9 @@ class Eraser:
             for conversation, ids in erasure.threads.items():
                 threads.setdefault(conversation, []).extend(ids)
         if place == FILES:
+            paths = [path for erasure in batch for path in erasure.files]
+            await self._store.writer.run_alone(partial(erasures.delete_files, self._home, paths))
             for erasure in batch:
-                await asyncio.to_thread(self._delete_files, erasure.files)
                 erasure.files = []  # A file's name may say something about the person.
         elif place == CHANNEL:
             for chat in (Address.parse(chat) for erasure in batch for chat in erasure.chats):
@@ -147,10 +148,3 @@ class Eraser:
             await agent.delete_conversations(threads)
         else:
             raise LastwordError(f"The {place} is not set up here. If it is your own, give --app.")
-
-    def _delete_files(self, paths: Sequence[str]) -> None:
-        for path in map(Path, paths):
-            if path.is_relative_to(self._home.outgoing):
-                staging.remove_copy(path)
-            else:
-                attachment_files.remove_folder(path)

@@ -120,10 +120,11 @@ class ErasureService:
 
     async def _run_round(self, batch: Sequence[Erasure]) -> bool:
         """Try all the remaining steps of these erasures, and return whether any is unfinished."""
-        started = []
+        started, deadline = [], self._clock.monotonic() + STOP_TIMEOUT_S
         for erasure in batch:
             try:
-                started.append(await self._start(erasure) if ROWS in erasure.remaining else erasure)
+                is_new = ROWS in erasure.remaining
+                started.append(await self._start(erasure, deadline) if is_new else erasure)
             except LastwordError as error:
                 self._eraser.record_outcome(erasure, str(error))
             except Exception:  # Otherwise this erasure would stop the bot at every start.
@@ -134,12 +135,11 @@ class ErasureService:
             self._release(erasure)
         return sum(bool(erasure.finished_at) for erasure in started) < len(batch)
 
-    async def _start(self, erasure: Erasure) -> Erasure:
+    async def _start(self, erasure: Erasure, deadline: float) -> Erasure:
         """Wait for the chats' work to end, and delete their rows."""
         if erasure.last_input is None:
             chats = await self._eraser.private_chats(erasure.person)
             self._hold(erasure, chats, await self._store.writer.call(erasures.newest_input))
-        deadline = self._clock.monotonic() + STOP_TIMEOUT_S
         while True:
             self._router.clear_chats(erasure.chats)  # again, for what the work did as it ended
             if not self._router.has_work_in(erasure.chats) or self._clock.monotonic() > deadline:

@@ -19,7 +19,7 @@ from ..utils.clock import to_timestamp
 from ..utils.errors import LastwordError
 from ..utils.home import Home
 from ..utils.vacuum import vacuum
-from ..workspace import attachment_files
+from ..workspace import attachment_files, staging
 from ..workspace.ref import WorkspaceRef
 from . import search
 from .connection import open_database, transaction
@@ -124,6 +124,18 @@ def delete_rows(
     return erasure
 
 
+def delete_files(home: Home, paths: Collection[str]) -> None:
+    """Delete attachments' folders, and the staged files that no remaining delivery has too."""
+    staged = {path for path in map(Path, paths) if path.is_relative_to(home.outgoing)}
+    for folder in {*map(Path, paths)} - staged:
+        attachment_files.remove_folder(folder)
+    if staged:
+        with open_database(home.database) as db:
+            staged -= _sent_files(db, true())
+    for path in staged:
+        staging.remove_copy(path)
+
+
 def wipe_free_pages(database: Path) -> None:
     """Remove what deleted rows have left in the search index, the file and its log."""
     with open_database(database, write=True) as db:
@@ -182,6 +194,12 @@ def _read(db: Session, condition: ColumnElement[bool]) -> list[Erasure]:
 
 def _save(db: Session, erasure: Erasure) -> None:
     db.exec(upsert(ErasureRow).values(asdict(erasure)))
+
+
+def _sent_files(db: Session, sends: ColumnElement[bool]) -> set[Path]:
+    has_files = json_at(DeliveryRow.details, "$.files") != "[]"
+    found = db.exec(select(DeliveryRow.details).where(sends, has_files))
+    return {Path(file) for details in found for file in details["files"]}
 
 
 def _in_chats(address: Any, chats: Collection[str]) -> ColumnElement[bool]:
@@ -250,16 +268,8 @@ class _Rows:
             yield from filter(os.path.lexists, folders)
 
     def staged_files(self, outgoing: Path) -> set[Path]:
-        """Return the copies of sent files, except those that were also sent to someone else."""
-
-        def files(sends: ColumnElement[bool]) -> set[Path]:
-            has_files = json_at(DeliveryRow.details, "$.files") != "[]"
-            found = self._db.exec(select(DeliveryRow.details).where(sends, has_files))
-            return {Path(file) for details in found for file in details["files"]}
-
-        others = col(DeliveryRow.id).not_in(select(DeliveryRow.id).where(self._sends))
-        theirs = {outgoing.joinpath(*path.parts[-2:]) for path in files(self._sends)}
-        return theirs and theirs - files(others)
+        """Return the copies of sent files. A restored database may name them in another home."""
+        return {outgoing.joinpath(*path.parts[-2:]) for path in _sent_files(self._db, self._sends)}
 
     def delete(self) -> None:
         db, person = self._db, self._erasure.person

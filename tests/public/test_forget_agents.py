@@ -1,10 +1,23 @@
 """Forgetting a person on the real agents leaves no byte of the conversation in any home."""
 
+import re
 from subprocess import PIPE, STDOUT
 
 import pytest
 
-from lastword.testing import call, final, hang, progress, prose, schedule, shell
+from lastword import Bot, File
+from lastword.testing import (
+    call,
+    final,
+    hang,
+    picture,
+    progress,
+    prose,
+    provider_error,
+    schedule,
+    shell,
+    tool,
+)
 from tests.public.traces import MARKER, OTHERS, assert_forgotten, files_with, forget
 
 pytestmark = pytest.mark.slow
@@ -33,6 +46,33 @@ async def test_no_byte_is_left_and_others_keep_their_threads(chat, each_agent):
     await chat.send("Do you remember?")
     assert f"Remember {OTHERS}" in str(chat.model.last.body)
     assert chat.rows("SELECT count(*) AS n FROM earlier_conversations")[0].n == 0
+
+
+async def test_a_visitors_photos_tool_files_and_errors_leave_nothing(chat, each_agent):
+    def send_the_invoice(request):
+        return final("Here", files=re.findall(rf"[\w./-]+{MARKER}\.csv", request.text)[-1:])
+
+    chat.use(bot := Bot())
+    chat.configure(agent={"profile": "assistant"}, access={"open": True})
+
+    @bot.tool(role="guest")
+    async def invoice(order: str):
+        """Return an order's invoice."""
+        return File(f"{order}.csv", f"{order},12.50")
+
+    eve = chat.stranger(MARKER)
+    chat.model.will(tool("invoice", **{MARKER: 1}), tool("invoice", order=MARKER), send_the_invoice)
+    await eve.send(MARKER, photo=picture())
+    assert eve.messages[-1].file.data == f"{MARKER},12.50".encode()
+    chat.model.will(provider_error(400, f"Refused: {MARKER}"))
+    await eve.send(voice=MARKER)
+
+    assert (await forget(chat, eve)).startswith(DONE)
+
+    assert_forgotten(chat)
+    assert not [*chat.home.files.rglob("*.jpg")]
+    await chat.stop()
+    assert_forgotten(chat)
 
 
 async def test_threads_that_the_database_no_longer_names_are_deleted(claude_installed, chat):

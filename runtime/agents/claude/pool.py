@@ -79,7 +79,7 @@ class SessionPool:
     @asynccontextmanager
     async def closed(self, conversation: str) -> AsyncIterator[None]:
         """Wait for the conversation's run to end, close its sessions, and let no new run begin."""
-        async with self._locks[conversation]:
+        async with self._lock(conversation):
             for session in self.sessions_of(conversation):
                 session.close()
                 await asyncio.wait([session.main_task])  # until it has saved its thread
