@@ -1,4 +1,4 @@
-"""Add the table of requests to forget a person."""
+"""Add the table of requests to forget a person, and say whose chat an owner's report is about."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,7 @@ down_revision = "0005"
 
 
 def upgrade() -> None:
+    op.add_column("deliveries", sa.Column("about", sa.String()))
     lists = ("chats", "remaining", "files", "notify")
     op.create_table(
         "erasures",

@@ -69,7 +69,7 @@ class Audience:
             return {}
         self._memos.set(_REPORTED + cause.key, now)
         visitor = self._people.visitor_at(chat) or str(chat)
-        # The report holds no name and none of the visitor's words, as it would outlive /forget.
+        # The report holds no name, as the owner's own copy of it outlives /forget.
         report = Notice("visitor_problem", {"visitor": escape_markdown(visitor)}, cause)
         chats = filter(None, map(self._people.private_chat, self._people.owners()))
         return dict.fromkeys(chats, report)

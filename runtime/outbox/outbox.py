@@ -166,7 +166,8 @@ class Outbox:
 
     def _report_to_owners(self, chat: Address, notice: Notice) -> None:
         for owners_chat, report in self.audience.reports(chat, notice).items():
-            self.notify(owners_chat, report)
+            # A provider's error may quote the visitor.
+            self._store.mark_as_report(self.notify(owners_chat, report), chat)
 
     def restore(self, unsent: Sequence[OutboxEntry]) -> None:
         """Queue the deliveries that had not settled when the bot last stopped."""

@@ -221,7 +221,8 @@ class _Rows:
         self._inputs = self._here(InboxRow.conversation) & (is_earlier | ~UNANSWERED)
         # What another conversation's turn sent here is part of that conversation.
         self._sends = col(DeliveryRow.turn_id).in_(self._turn_ids) | (
-            col(DeliveryRow.turn_id).is_(None) & self._here(DeliveryRow.target)
+            col(DeliveryRow.turn_id).is_(None)
+            & (self._here(DeliveryRow.target) | self._here(DeliveryRow.about))
         )
 
     def threads(self) -> dict[str, list[str]]:

@@ -244,6 +244,10 @@ class Store:
         columns = deliveries.attempt_columns(entry, self._now())
         self._write(_SET_DELIVERY, row=entry.delivery.id, **columns)
 
+    def mark_as_report(self, entry: OutboxEntry, about: Address) -> None:
+        """Record that a delivery tells of another chat, so that /forget there deletes it too."""
+        self._write(_SET_DELIVERY, row=entry.delivery.id, about=str(about))
+
     def promote_delivery(self, entry: OutboxEntry) -> None:
         """Record that a progress message has become the turn's final answer."""
         columns = deliveries.intent_columns(entry.delivery)

@@ -219,6 +219,7 @@ class DeliveryRow(Base, table=True):
     restored: bool = _flag(
         "Internal. It may have been sent after a backup, so every part is marked"
     )
+    about: str | None = _optional("Internal. The visitor's chat that this reports to an owner")
 
 
 class TurnEventRow(Base, table=True):

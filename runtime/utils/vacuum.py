@@ -9,8 +9,10 @@ from .errors import LastwordError
 _BUSY_S = 5
 
 
-def vacuum(database: Path) -> None:
+def vacuum(database: Path, *, first: str = "") -> None:
     """Rewrite the file with only its live rows, and empty its write-ahead log.
+
+    `first` is an SQL statement to run before that.
 
     `PRAGMA secure_delete` would not be enough: it does not reach the copies that earlier updates
     and page splits have left. Other writers wait meanwhile. Raises `LastwordError`.
@@ -18,6 +20,7 @@ def vacuum(database: Path) -> None:
     uri = f"{database.absolute().as_uri()}?mode=rw"
     try:
         with closing(sqlite3.connect(uri, uri=True, timeout=_BUSY_S, isolation_level=None)) as db:
+            db.execute(first)
             db.execute("VACUUM")
             is_busy, _, _ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
     except sqlite3.Error as error:

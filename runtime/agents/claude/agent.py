@@ -18,7 +18,7 @@ from ..thread_index import ThreadIndex
 from . import launch
 from .dispatcher import ClaudeDispatcher
 from .environment import ClaudeEnvironment
-from .history import delete_thread
+from .history import delete_logs, delete_thread
 from .pool import SessionPool
 
 WARM = 4  # the default number of idle processes to keep, of about 145 MB each
@@ -97,7 +97,10 @@ class Claude(Agent):
             if dispatcher := self.dispatcher:
                 for conversation in threads:
                     await stack.enter_async_context(dispatcher.pool.closed(conversation))
-            for thread in self._index.complete(threads):
+            if not (found := self._index.complete(threads)):
+                return
+            await asyncio.to_thread(delete_logs, self._environment.outside_env, found)
+            for thread in found:
                 await asyncio.to_thread(delete_thread, self._environment.config, thread)
             self._index.remove(threads)
 

@@ -8,7 +8,8 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Iterable
+import sys
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -17,6 +18,7 @@ from uuid import uuid4
 from ...types.agent import Input
 from .launch import THREADS
 
+_LOGGED_THREAD = re.compile(rb'"sessionId":"([^"]+)"')
 _THREAD = re.compile(r"[\da-f-]{36}")
 _ID = re.compile(rb'"(?:source_uuid|uuid|id)":"([^"]+)"')
 
@@ -90,6 +92,21 @@ def delete_thread(config: Path, thread: str) -> None:
             shutil.rmtree(path)
         else:
             path.unlink()
+
+
+def delete_logs(env: Mapping[str, str], threads: Collection[str]) -> None:
+    """Delete these threads' logs of tool calls, which quote errors. Raises `OSError`.
+
+    They are in the user's cache, among those of the user's own Claude Code. Each line of a log
+    names its thread.
+    """
+    home = Path(env.get("HOME") or Path.home())
+    cache = env.get("XDG_CACHE_HOME") or home / ".cache"
+    cache = home / "Library" / "Caches" if sys.platform == "darwin" else Path(cache)
+    for path in cache.glob("claude-cli-nodejs/*/mcp-logs-*/*"):
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            if (named := _LOGGED_THREAD.search(file.readline())) and named[1].decode() in threads:
+                path.unlink()
 
 
 def _fingerprint(item: Input) -> str:

@@ -12,6 +12,9 @@ from . import history, methods
 from .schema import Json
 from .server import AppServer
 
+# Codex logs each tool's result with no thread id, so nothing says whose it is. Deleting a thread
+# makes Codex write out the log lines that it has buffered.
+_DELETE_UNASSIGNED_LOGS = "DELETE FROM logs WHERE thread_id IS NULL"
 _NO_SUCH_THREAD = ("no rollout found", "invalid thread id")
 
 
@@ -31,7 +34,8 @@ async def delete_threads(
     except RpcError as error:
         raise LastwordError(f"Codex cannot delete a thread: {one_line_error(str(error))}") from None
     for database in databases:
-        await asyncio.to_thread(vacuum, database)
+        first = _DELETE_UNASSIGNED_LOGS if database.name.startswith("logs_") else ""
+        await asyncio.to_thread(vacuum, database, first=first)
 
 
 async def _delete(server: AppServer, thread: str) -> None:
