@@ -168,6 +168,8 @@ class World:
                 request.owed_from, request.stopped = then and then.owed_from, False
                 if then and then.owed_from:
                     request.earliest_at, request.due_at = then.earliest_at, then.due_at
+                elif request.origin not in (Origin.MESSAGE, Origin.EVENT):
+                    request.answers_left = 1  # a restored turn may defer this work anew
                 request.opened_turn, request.cancelled = False, bool(then and then.cancelled)
             self.host.run(CLOSE_UP_S)
             forgetting.check_nothing_is_stored(self)
