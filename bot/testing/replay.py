@@ -97,7 +97,9 @@ class Replay:
         for delivery in detail.deliveries:
             self._add_chat(delivery.target)
         if any(row.kind != "message" and _replays_as_message(row) for row in detail.inputs):
-            self.left_out.add("that a job or a lost command was no message")
+            self.left_out.add(
+                "the kind of a job or of a lost command's report, which is sent as a message"
+            )
         self._add_settings()
         self._add_timeline(_segments(detail.events))
 
@@ -431,7 +433,7 @@ def _faults(attempt: Json, part: Json) -> list[str]:
 
 
 def _replays_as_message(row: InboxRow) -> bool:
-    """Return whether to replay an input as a message. All that must be answered is one."""
+    """Return whether to replay an input as a chat message, as all that need an answer are."""
     return row.addressed or row.kind not in ("event", "job")
 
 

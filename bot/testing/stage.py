@@ -151,7 +151,7 @@ class Stage:
             await asyncio.sleep(_POLL_S)
 
     def _raise_if_failed(self) -> None:
-        """Raise any failure that makes further waiting pointless."""
+        """Raise a failure of the scripted model or of the bot, so that a wait ends early."""
         __tracebackhide__ = True
         if self.model.problems:
             raise AssertionError(self.model.problems[0])

@@ -41,7 +41,9 @@ class Starter:
 
 
 class BackgroundTracker:
-    """The running background commands of all conversations. An agent is named by its key.
+    """The running background commands of all conversations.
+
+    Each `agent` argument is a key of the `AgentRegistry`.
 
     When a command finishes or is lost, its report is written to the inbox in the same commit as
     its end. The caller must then poll the inbox, or the report waits for the next input.

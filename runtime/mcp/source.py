@@ -40,7 +40,7 @@ _OUTAGES = (OSError, MCPError, httpx2.HTTPError, anyio.BrokenResourceError)
 
 
 class McpSource:
-    """The MCP server of one `[sources.NAME]` section of config.toml."""
+    """Keeps one `[sources.NAME]` MCP server connected, for both its tools and its events."""
 
     def __init__(
         self,

@@ -96,7 +96,7 @@ class JobStore:
         self._writer.flush_soon()
 
     def save(self, record: T, ending: JobOutcome | None = None) -> None:
-        """Save the record's current values. With an `ending`, also mark it as ended."""
+        """Save a job or a background command. With an `ending`, also mark it as ended."""
         end = {"outcome": ending, "ended_at": to_timestamp(self._clock.now())} if ending else {}
         self._writer.write(_SET[type(record)], row=record.id, **_columns(record), **end)
         self._writer.flush_soon()

@@ -49,7 +49,7 @@ class TurnPlan:
 
 @dataclass(frozen=True)
 class TurnScope:
-    """The state and the event queue that a conversation shares with its turns."""
+    """One conversation's threads, workspaces, rights and event queue, as its turns use them."""
 
     threads: Threads
     workspaces: Workspaces

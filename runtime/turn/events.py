@@ -23,7 +23,7 @@ class InputAdded:
 
 @dataclass(frozen=True, slots=True)
 class ContinuationPending:
-    """More of the turn's last message has arrived but is not ready, or that wait has ended."""
+    """Says whether a further part of the last incoming message is still being prepared."""
 
     pending: bool
 

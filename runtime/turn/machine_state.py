@@ -175,8 +175,8 @@ class Attempts:
         a low limit. The limits are higher unless it was the `only_turn` running, since another turn
         may have been the cause.
         """
-        tries = limits.RECOVERIES if only_turn else limits.RECOVERIES_AMONG_OTHERS
-        total = limits.RECOVERIES_IN_ALL if only_turn else limits.RECOVERIES_IN_ALL_AMONG_OTHERS
+        tries = limits.RECOVERIES if only_turn else limits.RECOVERIES_IF_CONCURRENT
+        total = limits.TOTAL_RECOVERIES if only_turn else limits.TOTAL_RECOVERIES_IF_CONCURRENT
         return self.tries <= tries and self.recoveries < total
 
 

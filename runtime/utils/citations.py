@@ -30,7 +30,7 @@ def strip_citations(text: str) -> str:
 
 
 def _words_in(marker: re.Match[str]) -> str:
-    """Return the words that a marker stands for. Most have none, but some are a name or a link."""
+    """Return the name or link in one of the model's citation markers. Most hold neither."""
     fields = (marker["fields"] or "").split("\ue202")[1:]
     if marker["kind"] == "url" and fields:
         is_address = len(fields) > 1 and fields[1].startswith(("http://", "https://"))

@@ -18,12 +18,12 @@ INSTRUCTIONS_CHARS = 16_000  # from one `@bot.instructions` function; more ends 
 FILE_BYTES = 50_000_000
 TEXT_FILE_BYTES = 20_000  # of an attachment whose text the assistant profile gives the model
 
-# A turn is recovered this often after a crash. It gets more tries "among others", which means that
+# How many times a crashed turn is recovered. It gets more tries "among others", which means that
 # other turns were running too, and may have been the cause.
 RECOVERIES = 2  # in a row that reach the agent but make no progress
-RECOVERIES_AMONG_OTHERS = 4
-RECOVERIES_IN_ALL = 8
-RECOVERIES_IN_ALL_AMONG_OTHERS = 20
+RECOVERIES_IF_CONCURRENT = 4
+TOTAL_RECOVERIES = 8
+TOTAL_RECOVERIES_IF_CONCURRENT = 20
 RESTARTS = 4  # orderly restarts during one turn, whose own command may be causing them
 
 JOBS = 20  # per conversation

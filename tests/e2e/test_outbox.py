@@ -133,7 +133,7 @@ async def test_an_outage_of_hours_loses_nothing_and_reruns_nothing(chat):
         for tries in range(1, 6):
             await chat.until(lambda tries=tries: len(chat.turns[0].attempts) >= tries)
             chat.clock.advance(6 * 3600)
-        chat.clock.elapse(runner.GRACE_S)
+        chat.clock.elapse(runner.PROGRESS_WAIT_S)
         await chat.until(lambda: len(chat.turns[0].deliveries) == 2)
         await chat.restart()
     chat.clock.resume()

@@ -254,7 +254,7 @@ class SimulatedTurn(RuleBasedStateMachine):
                 self.running, self.seen = True, set(inputs)
                 self.reminders += reason is effects.RunReason.REMINDER
                 self.recoveries += crash
-                assert self.reminders <= 1 and self.recoveries <= limits.RECOVERIES_IN_ALL
+                assert self.reminders <= 1 and self.recoveries <= limits.TOTAL_RECOVERIES
             case effects.Deliver(new):
                 duplicates = {e.state for e in self.sends if _shows_as(e, new.target, new.outbound)}
                 assert not duplicates & {State.PENDING, State.CONFIRMED}

@@ -71,7 +71,7 @@ class BackgroundTerminals:
             self._commands.setdefault((thread.id, item["id"]), command)
 
     def detach(self, rpc: CodexRpc, thread: CodexThread, turn: str | None) -> list[str]:
-        """Mark a thread's unfinished commands as background ones, and return their item ids."""
+        """Mark a thread's unfinished commands as background ones. Return the newly marked ids."""
         in_thread = [command for command in self._all() if command.thread is thread]
         detached = [command for command in in_thread if not command.detached]
         for command in detached:
@@ -100,7 +100,8 @@ class BackgroundTerminals:
     async def report(self, rpc: CodexRpc, root: str | None) -> None:
         """Report the finished commands of one top-level turn, or of all if `root` is None.
 
-        Asking Codex whether the model has read a result also takes that result away from the model.
+        Each exited process is terminated. If Codex still held it, the model has not read the result
+        and now cannot, so the result is reported.
         """
         for key, command in list(self._commands.items()):
             if command.result and root in (None, command.root) and self._commands.pop(key, None):

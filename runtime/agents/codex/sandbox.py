@@ -124,7 +124,8 @@ class CodexSandbox:
             self.policy.prepare()
         access.repair_repositories()
         for repository in access.guarded:
-            # Git removes it with the last worktree. No command starts if a rule's path is missing.
+            # Git deletes .git/worktrees with the last worktree, and the sandbox cannot start while
+            # one of its read-only paths is missing.
             if (worktrees := repository.common_dir / "worktrees") in access.read_only:
                 with suppress(OSError):
                     worktrees.mkdir()

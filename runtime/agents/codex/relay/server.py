@@ -77,7 +77,7 @@ class Relay:
     def reroute(
         self, config: Mapping[str, Any], account: schema.GetAccountResponse | None
     ) -> dict[str, Any]:
-        """Forward to Codex's provider from now on, and return the thread config for the relay."""
+        """Point the relay at the model provider. Return the config that sends a thread via it."""
         provider_url = upstream.base_url(config, account)
         relay_url = provider_url.with_scheme("http").with_host(HOST).with_port(self._port)
         if proxy.from_environment(relay_url):
