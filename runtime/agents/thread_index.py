@@ -4,7 +4,7 @@ The database knows only the threads that can still be continued. It does not kno
 replaced, one whose turn was killed as it began, or one that is newer than a restored backup.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,9 +24,8 @@ class ThreadIndex:
             with self._file(conversation).open("a") as file:
                 file.write(f"\n{thread}")  # A crash may have left half a line before it.
 
-    def complete(self, known: Mapping[str, Collection[str]]) -> set[str]:
-        """Return the threads that are known for these conversations, and all recorded ones."""
-        return {thread for name in known for thread in (*known[name], *self._read(name))}
+    def threads_of(self, conversations: Collection[str]) -> set[str]:
+        return {thread for conversation in conversations for thread in self._read(conversation)}
 
     def remove(self, conversations: Collection[str]) -> None:
         for conversation in conversations:

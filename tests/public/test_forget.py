@@ -293,15 +293,20 @@ async def test_a_reader_of_the_database_only_delays_the_wipe(chat, eve, monkeypa
 
 
 async def test_many_requests_share_the_rewrite_of_the_database(chat, bot, monkeypatch):
-    rewrites = []
+    rewrites, gate = [], Gate()
+    monkeypatch.setattr(FakeAgent, "delete_conversations", lambda *_: gate.pass_through())
     monkeypatch.setattr(erasures, "vacuum", lambda path: rewrites.append(vacuum.vacuum(path)))
     bot.add_channel(desk := Desk())
     await chat.start()
     people = [f"person{number}" for number in range(20)]
-    await desk.crowd(people, "forget yes", Kind.COMMAND)
+    await desk.say(people[0], "/forget yes")
+    await gate.reached()
+    await desk.crowd(people[1:], "forget yes", Kind.COMMAND)
+    await chat.until(lambda: len(chat.rows("SELECT id FROM erasures")) == len(people))
+    gate.open()
     await chat.settle()
     assert [desk.texts[person] for person in people] == [[DONE]] * len(people)
-    assert len(rewrites) <= 2
+    assert len(rewrites) == 2
 
 
 async def test_a_restore_of_an_older_backup_does_not_bring_it_back(chat, eve, tmp_path_factory):

@@ -1,12 +1,15 @@
 """Forgetting a person on the real agents leaves no byte of the conversation in any home."""
 
 import re
+import shutil
 from subprocess import PIPE, STDOUT
 
 import pytest
 
 from lastword import Bot, File
+from lastword.runtime.agents.codex.threads import ThreadLoader
 from lastword.testing import (
+    Gate,
     call,
     final,
     hang,
@@ -104,6 +107,27 @@ async def test_a_turn_under_way_is_ended_and_leaves_nothing(chat, each_agent):
     assert_forgotten(chat)
 
 
+async def test_a_thread_whose_agent_died_before_its_first_turn_leaves_no_title(chat, monkeypatch):
+    opened, open_thread = Gate(), ThreadLoader.open
+
+    async def open_and_wait(*arguments):
+        thread = await open_thread(*arguments)
+        await opened.pass_through()
+        return thread
+
+    monkeypatch.setattr(ThreadLoader, "open", open_and_wait)
+    chat.post(MARKER)
+    await opened.reached()
+    await chat.until(lambda: files_with(MARKER, chat.codex_home))
+    await chat.crash()
+
+    process = await chat.spawn("forget", chat.owner.address, "--yes", stdout=PIPE)
+    await process.communicate()
+
+    assert process.returncode == 0
+    assert_forgotten(chat)
+
+
 async def test_a_reviewers_thread_is_deleted_too(chat):
     chat.model.will(prose(f"No fault in {MARKER}."))
     await chat.send(f"/review {MARKER}")
@@ -124,6 +148,42 @@ async def test_a_sub_agent_at_work_is_ended_and_its_thread_deleted(chat):
     await forget(chat, chat.owner)
 
     assert_forgotten(chat)
+
+
+async def test_threads_that_a_full_backup_brings_back_are_deleted_again(chat, tmp_path_factory):
+    chat.model.will(final(MARKER))
+    await chat.send(MARKER)
+    await chat.settle()
+    process = await chat.spawn("backup", "--full", stdout=PIPE)
+    await process.communicate()
+    [made] = chat.home.backups.iterdir()
+    backup = shutil.move(made, tmp_path_factory.mktemp("away"))
+    await forget(chat, chat.owner)
+    await chat.stop()
+
+    process = await chat.spawn("restore", backup, stdout=PIPE)
+    assert b"1 request to forget a person" in (await process.communicate())[0]
+    assert files_with(MARKER, chat.codex_home)
+    await chat.settle()
+
+    assert_forgotten(chat)
+
+
+async def test_an_agent_that_never_had_the_conversation_is_not_started(claude):
+    (claude.codex_home / "config.toml").write_text("not TOML")
+    claude.model.will(final(MARKER))
+    await claude.send(MARKER)
+    assert (await forget(claude, claude.owner)).startswith(DONE)
+
+
+async def test_a_conversation_goes_on_if_a_late_attempt_deletes_its_new_thread(chat, each_agent):
+    chat.model.will(final("Noted."), final("Yes."))
+    await chat.send(OTHERS)
+    agent = chat.app.engine.agents[each_agent].agent
+    await agent.delete_conversations({chat.owner.address: []})
+
+    assert (await chat.send("Do you remember?")).outcome == "answered"
+    assert OTHERS in str(chat.model.last.body)
 
 
 @pytest.mark.parametrize("bot_runs", [True, False])

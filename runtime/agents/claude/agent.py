@@ -97,7 +97,7 @@ class Claude(Agent):
             if dispatcher := self.dispatcher:
                 for conversation in threads:
                     await stack.enter_async_context(dispatcher.pool.closed(conversation))
-            if not (found := self._index.complete(threads)):
+            if not (found := self._index.threads_of(threads).union(*threads.values())):
                 return
             await asyncio.to_thread(delete_logs, self._environment.outside_env, found)
             for thread in found:

@@ -1,5 +1,6 @@
 """The `Agent` implementation that runs Codex."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
@@ -11,6 +12,7 @@ from ...utils.clock import Clock
 from ...utils.tasks import Tasks
 from ..sandbox_text import with_sandbox
 from ..thread_index import ThreadIndex
+from . import history
 from .config import RelayOptions
 from .deletion import delete_threads
 from .dispatcher import CodexDispatcher
@@ -87,7 +89,8 @@ class Codex(Agent):
             if dispatcher := self._dispatcher:
                 for conversation in threads:
                     await stack.enter_async_context(dispatcher.paused(conversation))
-            if not (found := self._index.complete(threads)):
+            await asyncio.to_thread(self._index_stored_threads, threads)
+            if not (found := self._index.threads_of(threads)):
                 return
             if self.supervisor and self.supervisor.up:
                 server = await self.supervisor.connected()
@@ -97,6 +100,14 @@ class Codex(Agent):
             databases = (file for folder in folders for file in folder.glob("*.sqlite"))
             await delete_threads(server, found, databases)
             self._index.remove(threads)
+
+    def _index_stored_threads(self, threads: Mapping[str, Sequence[str]]) -> None:
+        """Record those of these threads that are Codex's, such as ones from a restored backup."""
+        known = {thread for ids in threads.values() for thread in ids}
+        names = " ".join(history.find_thread_files(self._sandbox.codex_home, known))
+        for conversation, ids in threads.items():
+            for thread in (thread for thread in ids if thread in names):
+                self._index.add(conversation, thread)
 
     async def _start_relay(self, stack: AsyncExitStack) -> Reroute | None:
         if (mode := self._relay.late_outputs) == "off":

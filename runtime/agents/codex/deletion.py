@@ -15,7 +15,7 @@ from .server import AppServer
 # Codex logs each tool's result with no thread id, so nothing says whose it is. Deleting a thread
 # makes Codex write out the log lines that it has buffered.
 _DELETE_UNASSIGNED_LOGS = "DELETE FROM logs WHERE thread_id IS NULL"
-_NO_SUCH_THREAD = ("no rollout found", "invalid thread id")
+_NO_SUCH_THREAD = "no rollout found"
 
 
 async def delete_threads(
@@ -43,7 +43,7 @@ async def _delete(server: AppServer, thread: str) -> None:
     try:
         await server.rpc.call("thread/delete", {"threadId": thread})
     except RpcError as error:
-        if not any(words in str(error) for words in _NO_SUCH_THREAD):
+        if _NO_SUCH_THREAD not in str(error):
             raise
 
 
