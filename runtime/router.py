@@ -138,13 +138,11 @@ class ConversationRouter:
                     log.warning("Dropped input for %s: %s.", address, reason)
                     self._services.store.drop([item], reason)
                     continue
-                if self._erasures.intercepts(item):
-                    continue
                 self._access.remember_sender(item.inbound)
                 loaded = self.conversations.get(address)
                 if self._services.visitor_limits.refuse(item, loaded.waiting if loaded else 0):
                     continue
-                if not self._commands.holds(item):
+                if not (self._erasures.intercepts(item) or self._commands.holds(item)):
                     touched[address] = self._conversation(address)
                     self._route_item(touched[address], item)
         for conversation in touched.values():

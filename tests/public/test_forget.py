@@ -161,6 +161,36 @@ async def test_limits_still_apply_and_do_not_prevent_it(chat, eve):
     assert chat.rows("SELECT input_tokens FROM spending")[0].input_tokens == 5000
 
 
+async def test_a_flood_while_it_runs_meets_the_limits(chat, bot, monkeypatch):
+    gate = Gate()
+    monkeypatch.setattr(FakeAgent, "delete_conversations", lambda *_: gate.pass_through())
+    chat.configure(access={"messages_per_hour": 3})
+    bot.add_channel(desk := Desk())
+    await chat.start()
+    await desk.say("eve", "/forget yes")
+    await gate.reached()
+    for number in range(10):
+        await desk.say("eve", f"Message {number}")
+    await chat.until(lambda: desk.texts["eve"], "the limit's notice")
+    await chat.flush()
+    assert len(chat.rows("SELECT id FROM inbox WHERE settled_at IS NULL")) == 2
+    chat.model.will(final("Both read."))
+    gate.open()
+    await chat.settle()
+    assert desk.texts["eve"][1:] == [DONE, "Both read."]
+    assert_forgotten(chat)
+
+
+async def test_the_slot_of_a_forgotten_turn_goes_to_the_next_visitor(chat, eve):
+    chat.configure(access={"visitor_turns": 1})
+    chat.model.will(hang(), final("Your turn."))
+    eve.post(MARKER)
+    await chat.until(lambda: chat.model.count)
+    (other := chat.stranger("Max")).post("Hello")
+    await forget(chat, eve)
+    assert other.texts[-1] == "Your turn."
+
+
 async def test_a_replay_or_an_edit_does_not_bring_the_text_back(chat, bot, eve):
     bot.add_channel(desk := Desk())
     chat.model.will(final("Yes."), final("Yes."))
