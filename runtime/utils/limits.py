@@ -18,8 +18,8 @@ INSTRUCTIONS_CHARS = 16_000  # from one `@bot.instructions` function; more ends 
 FILE_BYTES = 50_000_000
 TEXT_FILE_BYTES = 20_000  # of an attachment whose text the assistant profile gives the model
 
-# How many times a crashed turn is recovered. It gets more tries "among others", which means that
-# other turns were running too, and may have been the cause.
+# How many times a crashed turn is recovered. It gets more tries if other turns were running
+# concurrently, because one of those may have been the cause.
 RECOVERIES = 2  # in a row that reach the agent but make no progress
 RECOVERIES_IF_CONCURRENT = 4
 TOTAL_RECOVERIES = 8
