@@ -53,6 +53,16 @@ def exact_grant(scope: object, label: str) -> Grant:
     return Grant(key, one_line_error(label))
 
 
+def access_key(description: str) -> str:
+    """Return a card's description of access in the form from which grant keys are computed.
+
+    The keys are stored, so they must not change when a card is reworded.
+    """
+    for wording, key in ((ANYWHERE, "write outside the workspace"), (WHOLE_NETWORK, "network")):
+        description = description.replace(wording, key)
+    return description
+
+
 def command_label(command: str) -> str:
     """Shorten a command line for the list of grants."""
     return command if len(command) <= _LABEL_CHARS else f"{command[:_LABEL_CHARS]}…"

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import socket
 import sqlite3
 import sys
 from contextlib import closing
@@ -67,12 +68,15 @@ async def test_a_grant_that_the_first_release_stored_still_holds(chat):
 
 
 @pytest.mark.slow
-async def test_a_suite_that_listens_on_loopback_needs_one_approval(chat):
-    serve = "s = socket.create_server(('127.0.0.1', 0)); socket.create_connection(s.getsockname())"
-    suite = f'{sys.executable} -c "import socket; {serve}" && echo passed'
-    asking = shell(suite, ask="It listens", additional_permissions={"network": {"enabled": True}})
-    assert await run(chat, asking, press=REMEMBER) == await run(chat, asking) == "passed\n"
-    assert "passed" not in await run(chat, suite) and len(approvals(chat)) == 1
+async def test_a_grant_of_the_whole_network_covers_only_its_own_command(chat):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        connect = f"import socket; socket.create_connection({server.getsockname()})"
+        probe = f'{sys.executable} -c "{connect}" && echo passed'
+        asking = shell(probe, ask="Local", additional_permissions={"network": {"enabled": True}})
+        assert await run(chat, asking, press=REMEMBER) == await run(chat, asking) == "passed\n"
+        assert len(approvals(chat)) == 1
+        await run(chat, probe, press="Deny")
+        assert any(text.startswith("Let a command connect?") for text in chat.texts)
 
 
 async def test_the_agent_has_lasting_caches_and_the_folders_that_it_is_given(chat):

@@ -77,7 +77,7 @@ def for_command(
         details.append((REMEMBERED, cards.ANY_COMMAND))
     else:
         grant = cards.exact_grant(
-            [command_line, str(workspace), description],
+            [command_line, str(workspace), cards.access_key(description)],
             f"{cards.command_label(command_line)} ({description})",
         )
     approval = Approval(cards.RUN_TITLE, cards.shown_details(details), grant)

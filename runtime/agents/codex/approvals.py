@@ -83,8 +83,9 @@ def _command_card(request: schema.CommandApprovalParams, params: ThreadParams) -
         repository = _repository(command_line, folder, params)
     narrow = repository if access and repository in params.access.guarded else None
     opened = [path for _, path in _paths(requested)] if access else [Path("/")]
-    access = [narrow.grant_label] if narrow else access or [cards.ANYWHERE]
-    access += (host.grant.label for host in named_hosts(request, params))
+    hosts = [host.grant.label for host in named_hosts(request, params)]
+    access_key = cards.access_key("\n".join([*(access or [cards.ANYWHERE]), *hosts]))
+    access = [*([narrow.grant_label] if narrow else access or [cards.ANYWHERE]), *hosts]
     details = [
         ("Command", command_line),
         ("In", None if folder == str(params.workspace) else folder),
@@ -93,7 +94,7 @@ def _command_card(request: schema.CommandApprovalParams, params: ThreadParams) -
         ("Reason", request.get("reason")),
     ]
     label = cards.command_label(command_line)
-    scope = [("Command", command_line), ("In", folder), ("Access", access)]
+    scope = [("Command", command_line), ("In", folder), ("Access", access_key)]
     approval = exact_match(cards.RUN_TITLE, details, scope, f"{label} ({', '.join(access)})")
     if approval.grant.key in params.granted:
         return approval
