@@ -38,6 +38,8 @@ class AccessControl:
         self._decisions_by_chat: defaultdict[str | None, list[str]] = defaultdict(list)
         for person, decision in self._decisions.items():
             self._decisions_by_chat[decision.chat].append(person)
+        # Private chats are claimed only in an open bot, so these channels have been public.
+        self._once_open = {chat.partition(":")[0] for chat in self._private_chats}
 
     # People
 
@@ -50,6 +52,8 @@ class AccessControl:
             return decision.role
         if self.is_visitor(person):
             return Role.GUEST
+        if channel.name in self._once_open and self._is_stranger(channel, user_id):
+            return None  # Closing the bot must not turn the public into members.
         if not (role := channel.role(user_id)):
             return None
         if role is Role.OWNER and self.options.owners and user_id in channel.people():
@@ -63,10 +67,7 @@ class AccessControl:
         channel, user_id = self._split(person)
         if not channel or self._effective_decision(person):
             return False
-        # A channel with no `role` of its own calls everyone a member, and so vouches for nobody.
-        if type(channel).role is Channel.role:
-            return not (self._configured_role(person) or user_id in channel.people())
-        return not channel.role(user_id)
+        return self._is_stranger(channel, user_id)
 
     def admits(self, person: str, address: Address) -> bool:
         """Return whether the person may write in this chat, provided that the chat is allowed."""
@@ -85,7 +86,7 @@ class AccessControl:
         if self.visitor_at(address):
             return True
         channel = self._channels.get(address.channel)
-        if not (self.options.open and channel and type(channel).role is Channel.role):
+        if not (self.options.open and channel and _has_no_allowlist(channel)):
             return False
         if not channel.is_private(address) or self._person_at(address):
             return False
@@ -249,6 +250,12 @@ class AccessControl:
             for person in (*self.options.owners, *self.options.guests)
             if self._split(person)[0] and (not self.role(person) or self.is_visitor(person))
         ]
+        warnings += [
+            f"The channel {name} has been open to anyone, so it now lets in only the people whom "
+            "people(), [access] or an owner has named. Give it a role() to let in others."
+            for name, channel in self._channels.items()
+            if not self.options.open and name in self._once_open and _has_no_allowlist(channel)
+        ]
         if self.options.open and not self.owners():
             warnings.append(
                 "The bot is open and has no owner, so nobody hears of its problems or can approve "
@@ -286,8 +293,18 @@ class AccessControl:
 
     def _claim(self, chat: str, person: str) -> None:
         """Record for good that a private chat is this person's, since they may have several."""
-        if chat != person and chat not in self._private_chats:
+        channel = self._channels[person.partition(":")[0]]
+        is_named_after_them = chat == person and not _has_no_allowlist(channel)
+        if not is_named_after_them and chat not in self._private_chats:
             self._private_chats[chat] = PrivateChat(person)
+            self._once_open.add(channel.name)
+
+    def _is_stranger(self, channel: Channel, user_id: str) -> bool:
+        """Return whether the settings, apart from `access.open`, give no reason to let them in."""
+        if _has_no_allowlist(channel):  # It calls everyone a member, and so vouches for nobody.
+            is_configured = self._configured_role(f"{channel.name}:{user_id}")
+            return not (is_configured or user_id in channel.people())
+        return not channel.role(user_id)
 
     def _is_named(self, person: str) -> bool:
         """Return whether an owner has decided about the person, or their channel lists them."""
@@ -307,3 +324,7 @@ class AccessControl:
         """Return the person's channel, if the bot serves it, and their id on that channel."""
         name, _, user_id = person.partition(":")
         return self._channels.get(name), user_id
+
+
+def _has_no_allowlist(channel: Channel) -> bool:
+    return type(channel).role is Channel.role

@@ -378,7 +378,7 @@ class ContactRow(Base, table=True):
 
 
 class PrivateChatRow(Base, table=True):
-    """Internal. Whose a private chat is, in an open bot, unless its address says so."""
+    """Internal. Whose a private chat is, in an open bot, unless its channel can tell."""
 
     __tablename__ = "private_chats"
 

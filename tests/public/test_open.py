@@ -93,6 +93,29 @@ async def test_a_channel_with_no_allowlist_makes_visitors_and_not_members(chat, 
     assert "visitor" in desk.texts["boss"][0]
 
 
+async def test_closing_the_bot_makes_no_members_on_a_channel_with_no_allowlist(chat, bot, caplog):
+    bot.add_channel(desk := Desk())
+    chat.configure(access={"owners": ["desk:boss", chat.owner.address]})
+    await chat.start()
+    chat.model.will(schedule("Tea", in_s=9000), final("I will."))
+    await desk.say("zoe", "Remind me")
+    await desk.say("boss", "/people desk:yan block")
+    await desk.say("boss", "/people desk:gus guest")
+    await chat.settle()
+
+    async def admitted():
+        return [name for name in ("zoe", "yan", "new", "gus") if await desk.say(name, "/help")]
+
+    await reload(chat, access={"open": False})
+    assert await admitted() == ["gus"]
+    await chat.until(lambda: chat.rows("select 1 from jobs where outcome = 'dropped'"))
+    await chat.stop()
+    chat.configure(agent={"profile": "coding"})
+    await chat.start()
+    assert await admitted() == ["gus"]
+    assert "The channel desk has been open to anyone" in caplog.text
+
+
 async def test_no_visitor_can_write_in_a_chat_of_someone_else(chat, bot):
     bot.add_channel(desk := Desk())
     await chat.start()
