@@ -112,9 +112,13 @@ class Engine:
         prompts = PromptBuilder(
             options, templates, [*schedule.tools, *tools], config.mcp_tools, clock
         )
-        inbox = Inbox(recovered.items, prompts.add_timestamp, store, tasks)
         visitor_slots = VisitorSlots(access)
-        visitor_limits = VisitorLimits(access, budget, visitor_slots, outbox, store, clock)
+        visitor_limits = VisitorLimits(
+            access, budget, visitor_slots, outbox, store, config.home.path, clock
+        )
+        inbox = Inbox(
+            recovered.items, prompts.add_timestamp, visitor_limits.is_already_refused, store, tasks
+        )
         self._services = ConversationServices(
             options=options,
             access=access,

@@ -12,16 +12,21 @@ from .utils.tasks import Tasks
 
 
 class Inbox:
-    """The entry point for all input. `recovered` is the input that the database held at start."""
+    """The entry point for all input. `recovered` is the input that the database held at start.
+
+    Input for which `is_answered` is true has had its last word in advance, and is not stored.
+    """
 
     def __init__(
         self,
         recovered: Sequence[InboxItem],
         add_timestamp: Callable[[Inbound], Inbound],
+        is_answered: Callable[[Inbound], bool],
         store: Store,
         tasks: Tasks,
     ) -> None:
         self._add_timestamp = add_timestamp
+        self._is_answered = is_answered
         self._store = store
         self._tasks = tasks
         self._newest_id = max((item.id for item in recovered), default=0)
@@ -57,7 +62,8 @@ class Inbox:
         """Return the error for `accept` to raise. If this task raised it, the bot would stop."""
         self._commits_under_way += 1
         try:
-            stamped = [self._add_timestamp(inbound) for inbound in inbounds]
+            unanswered = (inbound for inbound in inbounds if not self._is_answered(inbound))
+            stamped = [self._add_timestamp(inbound) for inbound in unanswered]
             had_room, items = await self._store.accept(stamped, self._newest_id)
         except Exception as error:
             if not inbounds:

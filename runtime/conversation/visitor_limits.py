@@ -1,11 +1,13 @@
 """Refuses a visitor's input that is past one of their limits, before it costs anything.
 
 A person who stays past a limit gets one notice, which is the last word for all that they send
-meanwhile. So a flood of messages causes no flood of notices. The counts are stored, and survive a
-restart.
+meanwhile. So a flood of messages causes no flood of notices, and is not stored. The counts are
+stored, and survive a restart.
 """
 
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 from .. import notices
 from ..access.budgets import TokenBudget
@@ -24,6 +26,7 @@ from .visitor_slots import VisitorSlots
 HOUR_S = 3600
 _NOTICE_S = 600  # how long one notice covers a limit that has no set end
 _ESSENTIAL_COMMANDS = ("stop", "forget")
+_SENT_BY_PEOPLE = (Kind.MESSAGE, Kind.COMMAND, Kind.PRESS)
 
 
 class VisitorLimits:
@@ -34,6 +37,7 @@ class VisitorLimits:
         slots: VisitorSlots,
         outbox: Outbox,
         store: Store,
+        home: Path,
         clock: Clock,
     ) -> None:
         self._access = access
@@ -42,10 +46,24 @@ class VisitorLimits:
         self._outbox = outbox
         self._store = store
         self._counts = store.visitors
+        self._home = home
         self._clock = clock
 
     def applies_to(self, item: InboxItem) -> bool:
         return self._access.is_visitor(item.inbound.person)
+
+    def is_already_refused(self, inbound: Inbound) -> bool:
+        """Return whether a visitor is still past a limit, and has had the notice for this input."""
+        person = inbound.person
+        if not (person and self._access.is_visitor(person)) or inbound.kind not in _SENT_BY_PEOPLE:
+            return False
+        counts = self._current(person)
+        if "messages" in counts.notices and self._is_past_hourly_limit(inbound, counts):
+            return True
+        if "crowded" in counts.notices and self._is_crowded(0) and not _is_essential(inbound):
+            return True
+        is_message = inbound.kind is Kind.MESSAGE
+        return is_message and "tokens" in counts.notices and bool(self._budget.refusal(person))
 
     def refuse(self, item: InboxItem, waiting: int) -> bool:
         """Count what a visitor has sent. If it is past a limit, answer it and return True.
@@ -61,8 +79,8 @@ class VisitorLimits:
         is_message, is_essential = inbound.kind is Kind.MESSAGE, _is_essential(inbound)
         if is_message and self.refuse_over_budget(item):
             return True
-        per_hour = self._access.options.messages_per_hour
-        if counts.inputs >= per_hour + (limits.VISITOR_RESERVE if is_essential else 0):
+        if self._is_past_hourly_limit(inbound, counts):
+            per_hour = self._access.options.messages_per_hour
             left_s = counts.hour_began_at + HOUR_S - self._clock.now()
             notice = notices.hourly_limit(per_hour, format_duration(left_s))
             return self._answer(item, "messages", notice, left_s)
@@ -100,11 +118,17 @@ class VisitorLimits:
             if not (counts.inputs or counts.notices or self._slots.turns.is_waiting(person)):
                 del self._counts[person]
 
+    def _is_past_hourly_limit(self, inbound: Inbound, counts: VisitorCounts) -> bool:
+        reserve = limits.VISITOR_RESERVE if _is_essential(inbound) else 0
+        return counts.inputs >= self._access.options.messages_per_hour + reserve
+
     def _refuse_oversized(self, item: InboxItem) -> bool:
         inbound, most_bytes = item.inbound, self._access.options.visitor_file_bytes
         # A file whose size the channel does not know is checked again once it is downloaded.
         if any((attachment.size or 1) > most_bytes for attachment in inbound.attachments):
             return self.refuse_file(item)
+        if inbound.attachments and shutil.disk_usage(self._home).free < limits.VISITOR_FREE_BYTES:
+            return self._answer(item, "disk", notices.DISK_LOW)
         if len(inbound.text) + len(inbound.quote or "") > limits.VISITOR_MESSAGE_CHARS:
             return self._answer(item, "length", notices.TOO_LONG)
         return False

@@ -35,6 +35,7 @@ JOB_CHAIN = 5  # jobs in a row that were each added by the turn of the one befor
 VISITOR_MESSAGE_CHARS = 20_000  # with its quote
 VISITOR_RESERVE = 10  # uses of /stop, /forget and buttons, beyond the hourly limit
 VISITOR_BACKLOG = 10_000  # waiting inputs and unsent messages, beyond which input is refused
+VISITOR_FREE_BYTES = 1_000_000_000  # of the disk, below which visitors' files are refused
 VISITOR_APPROVALS = 32  # turns that wait for a person, besides `access.visitor_turns`
 VISITOR_DOWNLOADS = 4  # at once, with their transcriptions
 VISITOR_SENDS = 8  # at once, on each channel

@@ -1,5 +1,7 @@
 """Past a limit, a visitor gets one notice, and the model is not asked."""
 
+import shutil
+
 import pytest
 
 from lastword.channels import Attachment, Media
@@ -29,7 +31,7 @@ async def test_messages_an_hour_are_counted_for_each_person_across_a_crash(chat,
     [notice] = zoe.texts[2:]
     assert "as many messages as I can take in an hour" in notice
     assert len(chat.model.requests) == 2
-    assert (await audited(chat)).inputs == {"answered": 3, "notice": 2}
+    assert (await audited(chat)).inputs == {"answered": 2, "notice": 1}
 
     await yan.send("One")
     for text in ("One", "Two", "Three"):
@@ -37,6 +39,37 @@ async def test_messages_an_hour_are_counted_for_each_person_across_a_crash(chat,
     chat.clock.advance(HOUR)
     await zoe.send("Six")
     assert len(chat.model.requests) == 7
+
+
+@pytest.mark.parametrize("setting", ["messages_per_hour", "visitor_tokens_per_day"])
+async def test_a_flood_past_a_limit_is_not_stored(chat, bot, setting):
+    chat.configure(access={setting: 1})
+    bot.add_channel(desk := Desk())
+    chat.model.will(final("Yes."))
+    await chat.start()
+    for number in range(20):
+        await desk.say("zoe", f"Message {number}")
+        await chat.settle()
+    assert len(chat.rows("select 1 from inbox")) == len(desk.texts["zoe"]) == 2
+
+    await desk.say("zoe", "/stop")
+    await reload(chat, access={setting: 1000})
+    chat.model.will(final("Welcome back."))
+    await desk.say("zoe", "And now?")
+    await audited(chat)
+    assert desk.texts["zoe"][2:] == ["Nothing is running.", "Welcome back."]
+
+
+async def test_visitors_files_leave_room_on_the_disk(chat, bot, monkeypatch):
+    monkeypatch.setattr(limits, "VISITOR_FREE_BYTES", shutil.disk_usage(chat.folder).total + 1)
+    zoe = chat.stranger("Zoe")
+    await zoe.send("Read this", file=("hers.txt", b"x"))
+    await chat.receives("My disk is almost full")
+    chat.model.will(final("Yes."), final("Read."))
+    await zoe.send("Is text fine?")
+    await chat.send("Read this", file=("mine.txt", b"x"))
+    assert zoe.texts == ["Sorry, I cannot take files right now. Please send text instead.", "Yes."]
+    assert not [*chat.folder.rglob("hers.txt")] and [*chat.folder.rglob("mine.txt")]
 
 
 async def test_a_restart_does_not_count_a_waiting_message_again(chat, bot):
@@ -158,11 +191,10 @@ async def test_a_very_long_message_is_refused(chat, bot):
 
 
 async def test_input_past_a_limit_is_accounted_for_after_its_notice_was_pruned(chat, bot):
-    chat.configure(access={"messages_per_hour": 1})
+    chat.configure(access={"visitor_file_bytes": 1})
     zoe = chat.stranger("Zoe")
-    await zoe.send("/help")
-    await zoe.send("Two")
+    await zoe.send("One", file=("big.txt", b"xx"))
     await chat.settle()
     prune(chat.home, chat.clock.now() + 1)
-    await zoe.send("Three")
+    await zoe.send("Two", file=("big.txt", b"xx"))
     assert (await audited(chat)).dropped == {"its sender was past a limit": 1}
