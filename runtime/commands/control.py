@@ -50,7 +50,8 @@ def compact(ctx: CommandContext) -> Answer:
     conversation, agent, state = ctx.conversation, ctx.agent, ctx.conversation.state
     if not agent.abilities.compact:
         return f"{agent.title} cannot compact a conversation. /new starts a fresh one."
-    if not state.thread or state.switches or state.agent not in (None, agent.name):
+    # A thread of another agent or profile is left for the next turn, which carries its transcript.
+    if state.switches or not conversation.setup(ctx.item)[0].thread:
         return "There is nothing to compact yet."
     if refusal := ctx.services.budget.refusal(ctx.person):
         return refusal

@@ -264,6 +264,20 @@ async def test_a_change_of_profile_opens_a_new_thread_with_only_the_transcript(c
     assert "Are you sure?" in chat.model.last.text and len(chat.model.last.tools) > 2
 
 
+@slow
+async def test_compacting_after_a_change_of_profile_does_not_lose_the_transcript(chat):
+    chat.configure(agent={"profile": "coding", "workspace": chat.workspace})
+    chat.model.will(final("It is 42."), final("Yes."))
+    await chat.send("What is the number?")
+    await chat.stop()
+    chat.configure(agent={"profile": "assistant"})
+    await chat.start()
+    await chat.send("/compact")
+    assert chat.texts[-1] == "There is nothing to compact yet."
+    await chat.send("Are you sure?")
+    assert "It is 42." in chat.model.last.text
+
+
 async def test_a_project_and_a_job_from_the_coding_profile_do_not_strand_a_conversation(chat):
     chat.use_fake_agent()
     (site := chat.folder / "site").mkdir()
