@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from .types.messages import CHANNEL_NAME, Address
+from .types.messages import CHANNEL_NAME, Address, Role
 from .utils import secrets, times
 
 
@@ -189,6 +189,7 @@ class SourceOptions(Section):
     headers: Annotated[Variables, AfterValidator(_headers)] = {}
     target: Target | None = None
     surface_notifications: bool = False
+    role: Role = Role.MEMBER
 
     @model_validator(mode="after")
     def _require_one_transport(self) -> Self:

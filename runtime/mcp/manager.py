@@ -13,7 +13,7 @@ from ..prompting.envelope import escape_envelope
 from ..prompting.templates import PromptTemplates
 from ..types.agent import ToolCall, ToolResult, Toolset
 from ..types.channel import Accept
-from ..types.messages import Address
+from ..types.messages import Address, Role
 from ..utils.clock import Clock
 from ..utils.memos import Memos
 from . import tools
@@ -76,6 +76,10 @@ class McpManager:
             for namespace, source in self._sources.items()
             if source.listing["tools"]  # an agent may refuse an empty namespace
         ]
+
+    def required_role(self, call: ToolCall) -> Role:
+        source = self._sources.get(call.namespace)
+        return source.role if source else Role.MEMBER
 
     def is_repeatable(self, call: ToolCall) -> bool:
         """Return whether the tool's server has marked it as read-only or idempotent."""

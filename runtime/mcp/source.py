@@ -53,6 +53,7 @@ class McpSource:
         env: Mapping[str, str],
     ) -> None:
         self.name = name
+        self.role = options.role
         self._initial_target = options.target or default_target()
         self._default_target = default_target
         if options.surface_notifications and not self._initial_target:

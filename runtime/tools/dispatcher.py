@@ -120,7 +120,8 @@ class ToolDispatcher:
     async def dispatch(self, call: ToolCall, turn: CallingTurn) -> ToolResult:
         """Check the role, arguments and approval of a custom or MCP tool's call, and run it."""
         custom, mcp_tools = self._custom.get((call.namespace, call.name)), self._mcp_tools
-        check = partial(self._check_role, turn, custom.role if custom else Role.MEMBER)
+        needed = mcp_tools.required_role(call) if mcp_tools else Role.MEMBER
+        check = partial(self._check_role, turn, custom.role if custom else needed)
         if refusal := check():
             return refusal
         if custom:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from .approval import Approval, Grant
+from .messages import Role
 from .notice import Notice
 
 # Values inside orders
@@ -595,6 +596,8 @@ class McpTools(Protocol):
     """The tools of the MCP servers that are configured under `[sources]`."""
 
     def toolsets(self) -> Sequence[Toolset]: ...
+
+    def required_role(self, call: ToolCall) -> Role: ...
 
     def is_repeatable(self, call: ToolCall) -> bool: ...
 
