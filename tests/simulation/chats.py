@@ -72,7 +72,7 @@ class Chat:
         if fault in _ONE_SEND_ONLY:
             fault, self.fault_ends_at = (fault, now) if is_send else (None, self.fault_ends_at)
         if is_send:
-            self._retry_by = now + BACKOFF_S if fault else -math.inf
+            self._retry_by = now + BACKOFF_S if fault else min(self._retry_by, now)
         match fault:
             case "outage":
                 return Retry("no connection")
