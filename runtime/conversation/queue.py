@@ -206,10 +206,13 @@ def _may_share_turn(
     """Return whether the item may be in one turn with the `running` and the `taken` input.
 
     A job opens a turn of its own. But a reminder joins a running turn of the same person, so that
-    a long turn does not make it late.
+    a long turn does not make it late. An event that the rate limit has held never joins the turn of
+    later input, because the keys of a turn's tool calls are made from its oldest input.
     """
     inbound = item.inbound
     if running:
+        if item.id < running[0].id:
+            return False
         same_person = (other.inbound.person == inbound.person for other in (*running, *taken))
         return inbound.kind is not Kind.JOB or (inbound.addressed and all(same_person))
     return not taken or Kind.JOB not in (inbound.kind, taken[0].inbound.kind)

@@ -281,3 +281,21 @@ async def test_a_custom_command_does_not_run_in_another_folder_when_its_project_
     chat.configure(projects={"site": None, "notes": chat.folder / "site"})
     await chat.send("/clean")
     assert (folders, chat.texts[-1]) == ([], words(notices.NO_PROJECT))
+
+
+async def test_an_older_event_does_not_change_the_keys_of_a_turns_calls(chat, bot):
+    shop = Shop(bot, Gate())
+    chat.configure(events={"turns_per_hour": 1})
+    chat.model.will(final("Seen."), REFUND, REFUND, final("I am not sure."))
+    chat.clock.pause()
+    await chat.event("First")
+    await chat.post_event("Second")
+    asked = chat.post("Refund A-17")
+    await shop.gate.reached()
+    await chat.stop()
+    chat.clock.advance(3601)
+    chat.model.respond = lambda request: final("Seen too.")
+    await chat.start()
+    await chat.turn_of(asked)
+    await chat.settle()
+    assert (len(shop.keys), chat.texts[-1]) == (1, "Seen too.")
