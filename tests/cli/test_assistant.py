@@ -38,3 +38,12 @@ async def test_claude_code_chats_in_the_terminal_with_no_sandbox(claude_installe
     assert result.code == 0 and "Hello." in result.text
     assert str(stage.folder) not in stage.model.last.raw.decode()
     assert (await stage.lastword("doctor", "--model")).code == 0
+
+
+async def test_doctor_and_run_say_how_to_leave_out_codexs_global_instructions(stage):
+    stage.configure(agent={"profile": "assistant", "workspace": None})
+    (stage.codex_home / "AGENTS.md").write_text("Call me Ann.")
+    fix = "Set CODEX_HOME to a folder of the bot's own"
+    code, checks = await doctor(stage)
+    assert code and fix in checks["codex"][1]
+    (await stage.lastword("run")).refuses(fix)
