@@ -31,8 +31,9 @@ class UnknownCommandHandler:
 
     def __init__(self, forward: Callable[[InboxItem], None]) -> None:
         self._forward = forward
-        # The last suspected typo in each chat. If it is sent again, it goes to the agent.
-        self._last_typo: dict[Address, str] = {}
+        # The last suspected typo in each chat. If it is sent again, it goes to the agent. Only its
+        # hash is kept, because this outlives an unloaded or forgotten conversation.
+        self._last_typo: dict[Address, int] = {}
 
     async def handle(self, ctx: CommandContext) -> Answer:
         item, inbound, store = ctx.item, ctx.item.inbound, ctx.services.store
@@ -40,7 +41,7 @@ class UnknownCommandHandler:
         name, *arguments = typed.split(maxsplit=1)
         skills = await list_skills(ctx, REQUEST_TIMEOUT_S)
         suggestion = _closest_name(_command_name(name), [*ctx.offered, *skills])
-        is_repeat = self._last_typo.pop(ctx.address, None) == typed
+        is_repeat = self._last_typo.pop(ctx.address, None) == hash(typed)
         inbound = replace(inbound, unknown_command=None)
         if skill := skills.get(_command_name(name)):
             meta = {key: value for key, value in inbound.meta.items() if key != "addressed"}
@@ -49,7 +50,7 @@ class UnknownCommandHandler:
             store.drop([item], "it names no command or skill of this bot")
             return None
         elif suggestion and inbound.addressed and not (is_repeat or inbound.attachments):
-            self._last_typo[ctx.address] = typed
+            self._last_typo[ctx.address] = hash(typed)
             return _did_you_mean(name, suggestion, arguments, ctx.services.is_assistant)
         # Plain text keeps its first character, which is not a slash on every channel.
         keep_text = not skill and inbound.text[1:].strip() == typed
