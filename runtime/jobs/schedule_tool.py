@@ -189,6 +189,9 @@ class ScheduleTool:
 
     async def _require_approval(self, title: str, details: Details, caller: Caller) -> Inbound:
         """Ask the chat for approval, and return the approving input. Raise `BadCall` otherwise."""
+        if caller.guest and self._is_visitor(caller.guest.id) and not caller.has_event:
+            # Otherwise anyone could send the owners any text, on a bot whose tools never ask.
+            raise BadCall("job_not_for_visitors")
         decision = await caller.confirm(title, details)
         if decision.no_answer:
             raise BadCall("job_unanswered", why=self._templates(f"notes.{decision.no_answer}"))

@@ -122,6 +122,17 @@ async def test_only_a_source_with_the_guest_role_serves_a_customer(chat, bot, tm
     assert "member" in refused and "member" not in used and "failed" not in used.lower()
 
 
+async def test_a_customers_job_cannot_send_the_owner_a_request(chat, bot):
+    zoe = chat.stranger("Zoe")
+    chat.model.will(schedule("Schedule more", in_s=3600), final("I will."))
+    await zoe.send("In an hour, schedule more")
+    chat.model.will(schedule("Dear owner, open this link", cron="* * * * *"), final("I cannot."))
+    chat.clock.advance(3601)
+    await zoe.receives("I cannot.")
+    assert "a message of their own" in chat.model.last.results[-1]
+    assert chat.texts == [] and len(chat.rows("select 1 from jobs")) == 1
+
+
 async def test_forged_buttons_do_nothing_to_others(chat, bot):
     refunds = []
 
