@@ -386,15 +386,15 @@ class TurnMachine:
 
     def _no_final(self, failure: Failure | None) -> Effects:
         """Decide what follows a run that ended without a final."""
-        has_prose, reminded = bool(self._prose.pieces), self.attempts.reminders > 0
+        prose, reminded = "\n\n".join(self._prose.pieces), self.attempts.reminders > 0
         if self.continuation_pending and not failure:
             return  # a new run starts when the continuation is ready
         if self._inputs.continuations - self._inputs.seen and not failure:
             yield self._start_run(RunReason.START)
-        elif has_prose and self._rules.mode is DeliveryMode.AUTOMATIC:
-            yield from self._send_prose(ReleasedBy.AUTOMATIC)
-        elif has_prose and reminded and self._rules.private:
-            yield from self._send_prose(ReleasedBy.FALLBACK)
+        elif prose and self._rules.mode is DeliveryMode.AUTOMATIC:
+            yield from self._send_prose(prose, ReleasedBy.AUTOMATIC)
+        elif reminded and self._rules.private and (answer := self._prose.fallback_answer()):
+            yield from self._send_prose(answer, ReleasedBy.FALLBACK)
         elif failure:
             at_limit = failure.kind in (FailureKind.USAGE_LIMIT, FailureKind.NO_CREDIT)
             yield from self._fail(
@@ -406,8 +406,8 @@ class TurnMachine:
             self.attempts.reminders += 1
             yield self._start_run(RunReason.REMINDER)
 
-    def _send_prose(self, releases: ReleasedBy) -> Effects:
-        send = Send("\n\n".join(self._prose.pieces))
+    def _send_prose(self, text: str, releases: ReleasedBy) -> Effects:
+        send = Send(text)
         return self._send(self._rules.source, send, Intent.FINAL, self._prose.answers, releases)
 
     def _restarted(self, crashed: bool, only_turn: bool) -> Effects:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..types.messages import Address, Delivery, Edit, OutboundMessage, Receipt, Send, State
 from ..utils import limits
+from . import fallback
 from .effects import EndTurn
 from .events import MessageCalled
 
@@ -138,6 +139,10 @@ class ClosingProse:
         kept = [piece for piece in self.pieces[-RECENT_PROSE:] if piece not in text]
         self.pieces[-RECENT_PROSE:] = [*kept, text]
         self.answers = inputs.seen_ids
+
+    def fallback_answer(self) -> str:
+        """Return what of the prose a person should read, or "" if there is nothing."""
+        return "\n\n".join(dict.fromkeys(filter(None, map(fallback.readable, self.pieces))))
 
 
 @dataclass
