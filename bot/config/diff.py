@@ -19,7 +19,10 @@ def digests(settings: Settings) -> dict[str, str]:
     """Return a digest of each setting, and one of the prompt overrides' text."""
     files = sorted(settings.agent.prompts.glob("*.md")) if settings.agent.prompts else []
     prompts = [(file.name, file.read_bytes()) for file in files]
-    return {name: _digest(value) for name, value in (*_flatten(settings), (PROMPTS, prompts))}
+    values = dict(_flatten(settings)) | {PROMPTS: prompts}
+    if settings.agent.is_assistant:  # The running bot replaces this setting with its own folder.
+        del values["agent.workspace"]
+    return {name: _digest(value) for name, value in values.items()}
 
 
 def changed_names(old: Digests, new: Digests) -> list[str]:

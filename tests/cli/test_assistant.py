@@ -26,6 +26,8 @@ async def test_init_doctor_and_run_need_no_workspace_or_sandbox(stage):
     ann = stage.telegram.person(1001, "Ann")
     ann.post("Hello")
     await stage.until(lambda: ann.texts == ["Hello."])
+    _, checks = await doctor(stage)
+    assert checks["running"] == ("ok", "The running bot has these settings.")
 
 
 async def test_claude_code_chats_in_the_terminal_with_no_sandbox(claude_installed, stage):
