@@ -358,7 +358,9 @@ class App:
         for channel in self._channels:
             app.add_routes(channel.routes())
         app.add_routes(events.routes(token, self.notify))
-        app.add_routes(health.routes(token, self._problems, self._home.database))
+        app.add_routes(
+            health.routes(token, self._problems, self.engine.count_loaded, self._home.database)
+        )
         if self.worker_server and self._settings.workers:
             from .web import workers
 

@@ -242,6 +242,10 @@ class Engine:
         """Whether any conversation is waiting for a person's answer."""
         return any(map(self.is_asking, self._router.conversations))
 
+    def count_loaded(self) -> int:
+        """Return how many conversations are in memory."""
+        return len(self._router.conversations)
+
     def is_idle(self, address: Address) -> bool:
         """Return whether all of that conversation's input has a last word that has gone out."""
         is_waiting = self.outbox.waiting(address) or self.erasures.is_held(address)

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 
 def routes(
-    token: str | None, problems: Callable[[], Mapping[str, str | None]], database: Path
+    token: str | None,
+    problems: Callable[[], Mapping[str, str | None]],
+    loaded_conversations: Callable[[], int],
+    database: Path,
 ) -> list[web.RouteDef]:
     """Return the two routes. The database must exist already.
 
@@ -48,9 +51,9 @@ def routes(
             raise web.HTTPUnauthorized(
                 text="Send http.token as a bearer token.\n", headers={"WWW-Authenticate": "Bearer"}
             )
-        parts = dict(problems())
+        parts, loaded = dict(problems()), loaded_conversations()
         async with scrape_lock:
-            text = await asyncio.to_thread(lambda: load_metrics().scrape(parts))
+            text = await asyncio.to_thread(lambda: load_metrics().scrape(parts, loaded))
         return web.Response(
             body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         )

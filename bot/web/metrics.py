@@ -48,12 +48,14 @@ class Metrics:
         self._unsent = gauge("unsent_sends", "Sends in the outbox")
         self._unanswered = gauge("unanswered_inputs", "Inputs that are owed a last word")
         self._oldest = gauge("oldest_unanswered_seconds", "How long the oldest of them has waited")
+        self._loaded = gauge("loaded_conversations", "Conversations in the bot's memory")
         # increase() misses the first count of a series that did not start at 0.
         for outcome in Outcome:
             self._turns.labels(outcome)
 
-    def scrape(self, problems: Mapping[str, str | None]) -> bytes:
+    def scrape(self, problems: Mapping[str, str | None], loaded_conversations: int) -> bytes:
         """Update the metrics with the activity since the last scrape, and return their text."""
+        self._loaded.set(loaded_conversations)
         for part, problem in problems.items():
             self._healthy.labels(part).set(not problem)
         try:

@@ -143,6 +143,7 @@ async def test_the_running_bot_serves_its_health_and_its_metrics(chat):
         metrics = (await (await client.get("/metrics")).text()).splitlines()
         assert 'lastword_turns_total{outcome="answered"} 1.0' in metrics
         assert "lastword_send_attempts_total 3.0" in metrics
+        assert "lastword_loaded_conversations 1.0" in metrics
 
         async def reports_the_outage():
             return await failing() == (503, ["intake"])
