@@ -80,15 +80,7 @@ class Chaos:
         self.restarts: list[Restart] = []
         self.bot = BotProcess(stage)
         self._seconds = options.messages / options.rate
-        self._people = [_person(stage, number) for number in range(options.conversations)]
-        stage.configure(
-            telegram={
-                "allow_users": [person.id for person in self._people],
-                "allow_groups": sorted(
-                    {person.room.id for person in self._people if person.room.id < 0}
-                ),
-            }
-        )
+        self._people = self._admit_people()
         self.fleet = None
         if options.workers:
             self.fleet = WorkerFleet(stage, options.workers, options.conversations, options.seed)
@@ -114,6 +106,15 @@ class Chaos:
             self.asked,
             [message for message in self.stage.telegram.messages if not info_kind(message)],
         )
+
+    def _admit_people(self) -> list[Person]:
+        """Return the people who will write, and configure the bot to let them in."""
+        people = [_person(self.stage, number) for number in range(self.options.conversations)]
+        groups = sorted({person.room.id for person in people if person.room.id < 0})
+        self.stage.configure(
+            telegram={"allow_users": [person.id for person in people], "allow_groups": groups}
+        )
+        return people
 
     async def _write(self, began: float) -> None:
         """Post the messages. A third closely follow the previous one, to land inside its turn."""

@@ -1,4 +1,4 @@
-"""Holds the process control and reporting that the Telegram and Matrix chaos runs share."""
+"""Holds the process control and reporting that the benchmarks with kills share."""
 
 import argparse
 import asyncio
@@ -76,10 +76,15 @@ def format_message(message: Message) -> str:
 
 
 def argument_parser(description: str, *, kills: int, rate: float) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--seed", type=int, default=1)
+    parser = common_arguments(description, kills=kills, rate=rate)
     parser.add_argument("--messages", type=int, default=1000)
     parser.add_argument("--conversations", type=int, default=20)
+    return parser
+
+
+def common_arguments(description: str, *, kills: int, rate: float) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--kills", type=int, default=kills)
     parser.add_argument("--rate", type=float, default=rate, help="messages a second")
     parser.add_argument("--keep", type=Path, help="a new folder for the databases, logs and chats")
