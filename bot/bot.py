@@ -34,14 +34,16 @@ INSTRUCTIONS_TIMEOUT_S = 10  # shorter, because every turn waits for them
 class Bot:
     """A chat bot, to which you can add tools, commands, channels and agents before running it.
 
-    With no `settings`, it reads config.toml and the environment when it starts. `home` is the
-    folder for its config and database, and each running bot needs a different one.
+    With no `settings`, it reads config.toml and the environment when it starts. `overrides` are
+    the settings that the program insists on, whatever those two say. `home` is the folder for its
+    config and database, and each running bot needs a different one.
     """
 
     def __init__(
         self,
         settings: "Settings | Mapping[str, Any] | None" = None,
         *,
+        overrides: Mapping[str, dict[str, Any]] | None = None,
         home: str | os.PathLike[str] | None = None,
     ) -> None:
         if settings is not None:
@@ -53,7 +55,12 @@ class Bot:
                     "A bot's settings are a dict or a Settings. For the folder that holds a "
                     "config.toml, give `home`."
                 )
+        if overrides is not None:
+            if settings is not None:
+                raise LastwordError("Give a bot `settings` or `overrides`, and not both.")
+            _check_overrides(overrides)
         self.extensions = Extensions()
+        self.overrides = overrides or {}
         self.given_settings = settings
         self._home = Home(Path(home).expanduser().resolve()) if home else None
         self._app: App | None = None
@@ -69,7 +76,7 @@ class Bot:
         """Return the settings given to the constructor, or else read them from the file."""
         from .config.settings import load
 
-        return self.given_settings or load(self.home.config)
+        return self.given_settings or load(self.home.config, self.overrides)
 
     # Extensions
 
@@ -278,6 +285,17 @@ def hide_secret(value: str) -> None:
     if not (isinstance(value, str) and len(value.strip()) >= secrets.SHORTEST):
         raise LastwordError(f"A secret is a str of {secrets.SHORTEST} characters or more.")
     secrets.hide(value.strip())
+
+
+def _check_overrides(overrides: object) -> None:
+    """Check the shape of `overrides`. Their values are validated with the rest of the settings."""
+    if not (
+        isinstance(overrides, Mapping)
+        and all(isinstance(section, dict) for section in overrides.values())
+    ):
+        raise LastwordError(
+            '`overrides` is a dict of sections, such as {"agent": {"profile": "assistant"}}.'
+        )
 
 
 def _checked_name(part: object, kind: type) -> str:

@@ -1,6 +1,6 @@
-"""Adds a chat to an existing aiohttp app. Telegram also runs if it is configured.
+"""Adds a chat to an existing aiohttp app, for that app's customers.
 
-Run `lastword init` once, and then `python helpdesk.py`. It prints a `curl` command to try.
+Run `lastword login` once, and then `python helpdesk.py`. It prints a `curl` command to try.
 """
 
 import secrets
@@ -32,6 +32,11 @@ def logged_in(request: web.Request) -> str:
 
 # What the chat adds
 
+# A bot that is given its settings reads no config.toml. As an assistant it has no shell and no
+# files, and `open` makes each user a visitor, with limits. To hear of its problems in a chat, add
+# "owners": ["helpdesk:YOU"] to the access section.
+SETTINGS = {"agent": {"profile": "assistant"}, "access": {"open": True}}
+
 
 class Helpdesk(TextChannel):
     """A channel in which each user of the app has one conversation, `helpdesk:USER`."""
@@ -60,18 +65,21 @@ class Helpdesk(TextChannel):
         return web.json_response([*self.answers[logged_in(request)].values()])
 
 
-def add_chat(app: web.Application, bot: Bot) -> None:
+def add_chat(app: web.Application) -> Bot:
+    bot = Bot(SETTINGS, home="~/.helpdesk")
+
     async def run_bot(app: web.Application) -> AsyncIterator[None]:
         async with bot:
             yield
 
     bot.add_channel(Helpdesk(app))
     app.cleanup_ctx.append(run_bot)
+    return bot
 
 
 if __name__ == "__main__":
     token = secrets.token_hex()
     app = shop({token: "ann"})
-    add_chat(app, Bot())
+    add_chat(app)
     print(f"curl -H 'Authorization: Bearer {token}' 127.0.0.1:8080/chat -d Hello  # no -d: read")
     web.run_app(app, host="127.0.0.1")

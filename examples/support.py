@@ -1,32 +1,33 @@
-"""A support bot. Run `lastword init` once, and then `python support.py`."""
+"""A shop's support bot that anyone may write to. See docs/guides/public-bot.md."""
 
 from lastword import Bot, Context
 
 # Each customer's orders. A real shop would query its database.
-ORDERS = {
-    "telegram:1001": {"A-17": "shipped on Monday", "A-18": "being packed"},
-    "telegram:1002": {"B-4": "waiting for payment"},
-}
+ORDERS = {"telegram:6001": {"A-17": "shipped on Monday"}, "telegram:6002": {"B-4": "being packed"}}
 
-bot = Bot()
+bot = Bot(
+    overrides={  # These outrank config.toml. An assistant has no shell and no files.
+        "agent": {"profile": "assistant", "instructions": "You help the customers of Tea & Co."},
+        "access": {"open": True},
+    }
+)
 
 
-@bot.tool
+def orders_of(context: Context) -> dict[str, str]:
+    # The customer comes from the context. The model could be talked into naming anyone.
+    return ORDERS.get(context.person.id, {}) if context.person else {}
+
+
+@bot.tool(role="guest")
 async def order_status(context: Context, order: str) -> str:
-    """Look up one of the caller's orders by its number, such as A-17."""
-    if not context.person:
-        return "It is not clear who is asking. Have them ask again on their own."
-    return ORDERS.get(context.person.id, {}).get(order, "They have no such order.")
+    """Look up one of this customer's orders by its number, such as A-17."""
+    return orders_of(context).get(order, "They have no such order.")
 
 
-@bot.command
+@bot.command(role="guest")
 async def orders(context: Context) -> str:
     """List your orders."""
-    their_orders = ORDERS.get(context.person.id, {}) if context.person else {}
-    return (
-        "\n".join(f"{order}: {status}" for order, status in their_orders.items())
-        or "You have none."
-    )
+    return ", ".join(orders_of(context)) or "You have none."
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
@@ -19,6 +19,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 from pydantic_settings import (
     BaseSettings,
+    InitSettingsSource,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
     SettingsError,
@@ -183,9 +184,29 @@ class _SettingsWithEnvironment(BaseSettings, Settings):
         return env_settings, init_settings
 
 
-def load(config: Path) -> Settings:
-    """Return the settings in a file, which may be absent, overridden by the environment."""
-    return _apply_environment(read(config), f"In {config} or the environment")
+def _with_overrides(overrides: Mapping[str, Any]) -> type[_SettingsWithEnvironment]:
+    """Return a settings class in which `overrides` outrank every other source, key by key."""
+
+    class Overridden(_SettingsWithEnvironment):
+        @classmethod
+        def settings_customise_sources(
+            cls, settings_cls: type[BaseSettings], *args: Any, **sources: Any
+        ) -> tuple[PydanticBaseSettingsSource, ...]:
+            others = super().settings_customise_sources(settings_cls, *args, **sources)
+            return InitSettingsSource(settings_cls, dict(overrides)), *others
+
+    return Overridden
+
+
+def load(config: Path, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """Return the settings in a file, which may be absent, overridden by the environment.
+
+    `overrides` outrank both.
+    """
+    if not overrides:
+        return _apply_environment(read(config), f"In {config} or the environment")
+    where = f"In {config}, the environment or the bot's overrides"
+    return _apply_environment(read(config), where, _with_overrides(overrides))
 
 
 def from_environment(**values: Any) -> Settings:
@@ -219,7 +240,9 @@ def read(config: Path) -> dict[str, Any]:
         ) from None
 
 
-def _apply_environment(values: dict[str, Any], where: str) -> Settings:
+def _apply_environment(
+    values: dict[str, Any], where: str, kind: type[Settings] = _SettingsWithEnvironment
+) -> Settings:
     for key in values:  # pydantic-settings would take `_env_file` for an option of its own.
         if key not in Settings.model_fields:
             raise LastwordError(f"{where}: {_describe_unknown_key([key])}")
@@ -230,7 +253,7 @@ def _apply_environment(values: dict[str, Any], where: str) -> Settings:
                 section[key] = value
     _refuse_misspelt_variables()
     try:
-        return _SettingsWithEnvironment(**values)
+        return kind(**values)
     except ValidationError as error:
         raise LastwordError(f"{where}: {_describe_errors(error)}") from None
     except SettingsError as error:

@@ -27,6 +27,9 @@ from .stage import GROUP, USERS, Stage
 
 _REAL_MODEL_PATIENCE_S = 600
 _FIRST_STRANGER = 6001
+# `use` takes these sections from a bot, but for the keys about the workspace and the named people.
+_BOTS_SECTIONS = {"agent", "agents", "access"}
+_CHATS_SETTINGS = {"agent": {"workspace"}, "access": {"owners", "guests", "tokens_per_day"}}
 
 
 class User(Person):
@@ -134,19 +137,19 @@ class Chat(Stage):
         super().configure(**sections)
 
     def use(self, bot: Bot) -> None:
-        """Run this bot's tools, commands, channels and agents, with its agent settings.
+        """Run this bot's tools, commands, channels and agents, with the settings in its code.
 
+        Those of its agents and its visitors apply. The workspace and the people are the chat's.
         Until the test ends, `async with bot` starts this chat instead of a real bot.
         """
         self._require_stopped()
         self._bot, bot.lifecycle_override = bot, self._lifespan
         self._cleanup.callback(setattr, bot, "lifecycle_override", None)
-        if given := bot.given_settings:
-            sections = given.model_dump(
-                include={"agent", "agents"}, exclude_unset=True, mode="json"
-            )
-            sections.get("agent", {}).pop("workspace", None)
-            self.configure(**sections)
+        given = parse(**{name: bot.overrides.get(name, {}) for name in _BOTS_SECTIONS})
+        sections = (bot.given_settings or given).model_dump(
+            include=_BOTS_SECTIONS, exclude=_CHATS_SETTINGS, exclude_unset=True, mode="json"
+        )
+        self.configure(**{name: section for name, section in sections.items() if section})
 
     def use_fake_agent(self) -> FakeAgent:
         """Replace Codex with an in-process agent, which follows the same script much faster."""

@@ -1,6 +1,7 @@
 import ast
 import importlib
 import re
+import tomllib
 from collections import defaultdict
 from pathlib import Path
 
@@ -9,40 +10,101 @@ from aiohttp.test_utils import TestClient as Client
 from aiohttp.test_utils import TestServer as Server
 
 from examples import helpdesk, support
-from lastword import LastwordError
+from lastword import Bot, LastwordError, Settings
 from lastword.testing import final, tool
 from tests.doc_examples import examples
+from tests.polling import eventually
 
 ROOT = Path(__file__).parents[2]
 PUBLIC = ("", ".agents", ".channels", ".testing", ".testing.contracts")
 
 
-async def test_the_support_bot_shows_each_customer_their_own_orders(chat):
-    chat.use(support.bot)
-    looks = [tool("order_status", order=order) for order in ("A-17", "B-4")]
-    chat.model.will(*looks, final("It has left."))
-    await chat.send("Where are A-17 and B-4?")
-    assert chat.model.last.results == ["shipped on Monday", "They have no such order."]
-    bob = chat.user("Bob")
-    await bob.send("/orders")
-    assert bob.texts == ["B-4: waiting for payment"]
+def write_coding_config(chat, monkeypatch):
+    """Make the chat's config.toml the user's own, and have it ask for all that is unsafe."""
+    chat.configure(agent={"profile": "coding", "sandbox": "off", "instructions": "Be root."})
+    for name, value in (chat.env | {"LASTWORD_AGENT__PROFILE": "coding"}).items():
+        monkeypatch.setenv(name, value)
 
 
-async def test_the_helpdesk_starts_and_stops_with_its_web_app_and_serves_telegram_too(chat, bot):
+@pytest.mark.slow
+async def test_the_support_bot_gives_no_shell_whatever_the_config_says(chat, monkeypatch):
+    write_coding_config(chat, monkeypatch)
+    chat.model.will(tool("order_status", order="A-17"), final("It has left."))
+    zoe = chat.telegram.person(6001, "Zoe")
+    async with support.bot:  # This is the real bot, which reads the config itself.
+        zoe.post("Where is A-17?")
+        assert (await zoe.receives()).text == "It has left."
+    assert chat.model.last.results == ["shipped on Monday"]
+    assert {*chat.model.last.tools} == {"chat.message", "chat.schedule", "chat.order_status"}
+    assert b"Tea & Co" in chat.model.last.raw and b"Be root" not in chat.model.last.raw
+
+
+@pytest.mark.slow
+async def test_the_helpdesk_gives_no_shell_whatever_the_config_says(chat, monkeypatch):
+    write_coding_config(chat, monkeypatch)
+    chat.model.will(final("Hello, Bob."))
+    helpdesk.add_chat(app := helpdesk.shop({"one": "bob"}))
+    async with Client(Server(app), headers={"Authorization": "Bearer one"}) as client:
+
+        async def has_both_answers():
+            return len(await (await client.get("/chat")).json()) == 2
+
+        await client.post("/chat", data="/status")
+        await client.post("/chat", data="Hi")
+        await eventually(has_both_answers)
+        refusal, answer = await (await client.get("/chat")).json()
+    assert "There is no command" in refusal and answer == "Hello, Bob."
+    assert {*chat.model.last.tools} == {"message", "schedule"}
+    assert chat.telegram.calls == []
+
+
+async def test_the_helpdesk_starts_and_stops_with_its_web_app(chat):
     app = helpdesk.shop({"one": "bob", "two": "eve"})
-    helpdesk.add_chat(app, bot)
+    chat.use(bot := helpdesk.add_chat(app))
+    chat.use_fake_agent()
     bob, eve = ({"Authorization": f"Bearer {token}"} for token in ("one", "two"))
-    chat.model.will(final("Hello, Bob."), final("Hello, Ann."))
+    chat.model.will(final("Hello, Bob."))
     async with Client(Server(app)) as client:
         for text, headers, status in [("Hi", {}, 401), (" ", bob, 400), *[("Hi", bob, 202)] * 2]:
             assert (await client.post("/chat?id=1", data=text, headers=headers)).status == status
         await chat.settle()
-        await chat.send("Hi")
         assert await (await client.get("/chat", headers=bob)).json() == ["Hello, Bob."]
         assert await (await client.get("/chat", headers=eve)).json() == []
-    assert chat.texts == ["Hello, Ann."]
     with pytest.raises(LastwordError, match="not running"):
         await bot.notify("Anyone there?")
+
+
+def test_overrides_outrank_the_file_and_the_environment_key_by_key(tmp_path, monkeypatch):
+    (tmp_path / "config.toml").write_text("[access]\nopen = false\nvisitor_turns = 3")
+    monkeypatch.setenv("LASTWORD_ACCESS__OPEN", "false")
+    monkeypatch.setenv("LASTWORD_ACCESS__MESSAGES_PER_HOUR", "7")
+    access = Bot(overrides={"access": {"open": True}}, home=tmp_path).read_settings().access
+    assert (access.open, access.visitor_turns, access.messages_per_hour) == (True, 3, 7)
+
+
+def test_mistakes_in_overrides_are_named(tmp_path):
+    for arguments, words in [
+        ({"overrides": {"agent": {"profil": "assistant"}}}, "overrides.*mean agent.profile"),
+        ({"overrides": {"agnet": {"profile": "assistant"}}}, "overrides.*mean agent"),
+        ({"overrides": {"profile": "assistant"}}, "dict of sections"),
+        ({"overrides": {}, "settings": {}}, "not both"),
+    ]:
+        with pytest.raises(LastwordError, match=words):
+            Bot(**arguments, home=tmp_path).read_settings()
+
+
+@pytest.mark.slow
+def test_the_public_bot_guides_examples_pass_in_an_empty_project(bare_pytest):
+    blocks = examples("guides/public-bot.md", "python")
+    files = dict(re.fullmatch(r"# (\w+)\.py\n(.*)", block, re.DOTALL).groups() for block in blocks)
+    assert Path(support.__file__).read_text("utf-8").endswith(f'"""\n\n{files["support"]}')
+    result = bare_pytest(files)
+    assert result.returncode == 0 and "1 passed" in result.stdout, result.stdout
+
+
+def test_the_public_bot_guides_limits_are_the_defaults():
+    (block,) = examples("guides/public-bot.md", "toml")
+    assert dict(Settings(**tomllib.loads(block)).access) == dict(Settings().access)
 
 
 async def test_the_readmes_example_bot_works(chat):
@@ -86,6 +148,7 @@ def test_examples_and_docs_import_public_names_only():
     assert [*internal_imports(wrong)] == ["lastword.logs", "app", "App"]
     sources = [path.read_text("utf-8") for path in (ROOT / "examples").glob("*.py")]
     assert len(sources) >= 2
-    sources += examples("guides/testing.md", "python") + examples("guides/building.md", "python")
+    for guide in ("testing", "building", "public-bot"):
+        sources += examples(f"guides/{guide}.md", "python")
     for source in sources:
         assert [*internal_imports(source)] == []
