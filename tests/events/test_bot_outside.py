@@ -94,6 +94,18 @@ async def test_notify_stores_an_event_while_the_bot_is_down(chat, example, sh):
     assert len(await chat.settle()) == 2
 
 
+async def test_notify_reaches_a_visitor_but_no_group_of_strangers(chat, sh):
+    chat.configure(agent={"profile": "assistant"}, access={"open": True})
+    chat.use_fake_agent()
+    zoe = chat.stranger("Zoe")
+    chat.model.will(final("Hello."), final("Your parcel has left."))
+    await zoe.send("Hello")
+    assert (await sh("lastword notify --target telegram:-77 Shipped"))[0] == 1
+    assert await sh(f"lastword notify --target {zoe.address} Shipped") == (0, "")
+    await chat.settle()
+    assert zoe.texts == ["Hello.", "Your parcel has left."]
+
+
 async def test_notify_resolves_a_target_as_the_bot_does(chat, sh):
     status, said = await sh("lastword notify --target telegram:6001 Hello")
     assert status == 1 and "telegram:6001 is not allowed" in said

@@ -54,7 +54,8 @@ class TelegramDescriptor(ChannelDescriptor[TelegramOptions]):
         chats = TelegramChats(options, stored_memos(home.database, MOVED_MEMO))
         target = chats.address(int(address.chat), int(address.topic or 0))
         if (is_allowed := access.chat(target)) is None:
-            is_allowed = chats.allows_chat(int(address.chat))
+            to_visitor = int(address.chat) > 0 and access.is_visitor(target.whole_chat)
+            is_allowed = to_visitor or chats.allows_chat(int(address.chat))
         return target if is_allowed else None
 
     def as_shown(self, text: str, parts: Sequence[Part]) -> tuple[str, Sequence[GeneratedFile]]:
