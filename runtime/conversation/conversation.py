@@ -295,7 +295,7 @@ class Conversation:
         if (turn := self.turn) and self.has_active_turn:
             turn.handle(events.AccessRevoked(tuple(item.id for item in turn.inputs.items), reason))
         self._remove_closed_turn()
-        self._store.drop(self._queue.remove(lambda item: True), reason)
+        self._store.drop(self._queue.clear(), reason)
         self.threads.reset()
         self.latest_turn = self.turn
         if payer := self._meter.last_payer:  # They still pay for tokens that are reported late.

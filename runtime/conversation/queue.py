@@ -93,6 +93,11 @@ class InputQueue:
         if any(not (attachment.path or attachment.problem) for attachment in inbound.attachments):
             self._downloads[item.id] = self._tasks.spawn(self._download(item, workspace))
 
+    def clear(self) -> list[InboxItem]:
+        """Remove and return all input. A rate limit that is met afterwards counts as new."""
+        self._limited_sources.clear()
+        return self.remove(lambda item: True)
+
     def put_back(self, items: Iterable[InboxItem]) -> None:
         """Return the input that a turn did not answer to its place in the order of arrival."""
         self._items = sorted([*items, *self._items], key=lambda item: item.id)

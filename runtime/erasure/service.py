@@ -12,6 +12,7 @@ from typing import Protocol
 
 from .. import notices
 from ..channels import ChannelManager
+from ..events.rate_limit import reset_notices
 from ..outbox.outbox import Outbox
 from ..store import erasures
 from ..store.erasures import FORGOTTEN, ROWS, Erasure
@@ -77,7 +78,8 @@ class ErasureService:
         """Drop the input or make it wait if its chat is held, and return whether it is."""
         if not (erasure := self._holds.get(item.inbound.conversation.whole_chat)):
             return False
-        if item.id <= (erasure.last_input or 0):
+        # Input with an origin, such as a command's report, stems from the forgotten conversation.
+        if item.id <= (erasure.last_input or 0) or item.inbound.origin:
             self._store.drop([item], FORGOTTEN)
         else:
             self._waiting.append(item)
@@ -165,6 +167,7 @@ class ErasureService:
         for chat in erasure.chats:
             if chat in self._holds and self._holds[chat].id == erasure.id:
                 del self._holds[chat]
+                reset_notices(self._store.memos, chat)  # an unsent one has just been deleted
         self._route_waiting()
 
     def _route_waiting(self) -> None:

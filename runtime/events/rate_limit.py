@@ -55,3 +55,10 @@ class SourceRateLimiter:
         last: float | None = self._memos.get(key)
         self._memos.set(key, now)
         return last is None or now - last > 2 * HOUR_S
+
+
+def reset_notices(memos: Memos, chat: str) -> None:
+    """Forget which limits a chat and its topics were told of, so that they are told again."""
+    for prefix in (f"capped:{chat}:", f"capped:{chat}/"):
+        for rest in memos.under(prefix):
+            memos.set(prefix + rest, None)

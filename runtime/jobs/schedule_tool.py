@@ -150,7 +150,7 @@ class ScheduleTool:
             rule=str(timing),
             cron=timing.cron,
             chain=chain,
-            created_at=now,
+            created_at=self._clock.now(),  # an approval may have taken a while
             due_at=due,
             counted_at=now,
         )

@@ -166,6 +166,7 @@ class World:
             for name, request in self.ledger.requests.items():
                 then = requests.get(name)
                 request.owed_from, request.stopped = then and then.owed_from, False
+                request.turn = then and then.turn
                 if then and then.owed_from:
                     request.earliest_at, request.due_at = then.earliest_at, then.due_at
                 elif request.origin not in (Origin.MESSAGE, Origin.EVENT):

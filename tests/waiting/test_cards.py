@@ -133,3 +133,18 @@ async def test_a_reminder_that_its_turn_never_read_keeps_its_place(chat):
     gate.open()
     turns = await chat.settle()
     assert [turn.inputs[0].text for turn in turns[-2:]] == ["Early", "Late"]
+
+
+async def test_a_job_that_is_approved_after_its_time_is_not_out_of_order(chat):
+    chat.model.will(schedule("Early", in_s=600), final("Will do."), schedule("Late", in_s=5))
+    chat.model.respond = lambda request: final("Well.")
+    await chat.send("Remind me")
+    await chat.post_event("Check soon")
+    await card(chat, chat.owner)
+    chat.clock.advance(700)
+    await chat.until(lambda: "is due" in chat.texts[-1])
+    chat.clock.advance(1)
+    await chat.press("Allow")
+    await chat.until(lambda: len(chat.rows("SELECT 1 FROM jobs WHERE fired")) == 2)
+    await chat.settle()
+    assert (len(chat.rows("SELECT 1 FROM jobs")), findings(chat)) == (2, [])
