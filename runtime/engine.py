@@ -246,6 +246,10 @@ class Engine:
         """Return how many conversations are in memory."""
         return len(self._router.conversations)
 
+    def choose_model(self, address: Address, model: str) -> None:
+        """Set a conversation's model. Unlike /model, this takes one that no agent lists."""
+        self._router._conversation(address).threads.choose_model(model, None)
+
     def is_idle(self, address: Address) -> bool:
         """Return whether all of that conversation's input has a last word that has gone out."""
         is_waiting = self.outbox.waiting(address) or self.erasures.is_held(address)

@@ -144,15 +144,20 @@ def export(
     run_commands: Annotated[
         bool, typer.Option("--run-commands", help="Let the test run the recorded commands again.")
     ] = False,
+    scenario: Annotated[
+        bool, typer.Option("--scenario", help="Print a scenario for `lastword eval` instead.")
+    ] = False,
     database: Database = None,
 ) -> None:
     """Print a pytest file that replays a turn."""
+    from ..evals.export import as_scenario
     from ..runtime.store.reports.history import History
     from ..testing.export import as_test
 
     with _reading(database or context.obj) as path:
-        source = as_test(History(path).turn_detail(turn), run_commands=run_commands)
-    # Python source is UTF-8, whatever the terminal's encoding.
+        detail = History(path).turn_detail(turn)
+        source = as_scenario(detail) if scenario else as_test(detail, run_commands=run_commands)
+    # Python and TOML are UTF-8, whatever the terminal's encoding.
     typer.echo(source.encode(), nl=False)
 
 

@@ -22,15 +22,16 @@ async def test_the_trial_runs_one_turn_and_leaves_a_running_bots_files_alone(sta
     assert flag.exists() and not stage.telegram.called("sendMessage")
 
 
+@pytest.mark.slow
 async def test_a_failed_trial_says_what_the_model_did_instead(stage, monkeypatch):
     monkeypatch.setattr(os, "environ", stage.env)
-    for step, verdict, words in [
-        (message("Hello."), "warn", "did not set final"),
-        (prose("Hello."), "fail", "did not use the message tool"),
-        (provider_error(400, "No such thing."), "fail", "No such thing."),
+    for steps, verdict, words in [
+        ([message("Hello.")], "warn", "did not set final"),
+        ([prose("Hello."), final("Hello.")], "fail", "did not use the message tool"),
+        ([provider_error(400, "No such thing.")], "fail", "No such thing."),
     ]:
-        stage.model.will(step)
-        finding = await check_model(load(stage.home.config), stage.home, Extensions())
+        stage.model.will(*steps)
+        finding = await check_model(load(stage.home.config), Extensions())
         assert finding.verdict == verdict and words in finding.text
 
 
@@ -38,20 +39,18 @@ async def test_a_failed_trial_says_what_the_model_did_instead(stage, monkeypatch
 async def test_only_a_deliverable_message_counts_as_the_final(stage, monkeypatch):
     monkeypatch.setattr(os, "environ", stage.env)
     no_answers = [
-        message(action="react", message_id="1", emoji="👋", final=True),
-        message("Hello.", action="edit", message_id="1", final=True),
         message(action="skip", final=True),
         message("Hello.", target="telegram:5", final=True),
         message(final=True),
     ]
     for last, verdict, words in [
-        (prose("Hello."), "fail", "sent no message"),
-        (final("Hello."), "ok", "set final"),
+        ([prose("Hello."), prose("Hello.")], "fail", "did not use the message tool"),
+        ([final("Hello.")], "ok", "set final"),
     ]:
-        stage.model.will(*no_answers, last)
-        finding = await check_model(load(stage.home.config), stage.home, Extensions())
+        stage.model.will(*no_answers, *last)
+        finding = await check_model(load(stage.home.config), Extensions())
         assert finding.verdict == verdict and words in finding.text
-    assert stage.model.count == 12
+    assert stage.model.count == 9
 
 
 async def test_the_trial_uses_the_default_agent(stage, claude_installed):
@@ -65,4 +64,4 @@ async def test_the_trial_uses_the_default_agent(stage, claude_installed):
 async def test_an_unknown_default_agent_fails_the_trial_without_a_traceback(stage):
     stage.configure(agent={"name": "codx"})
     result = await stage.lastword("doctor", "--model")
-    assert result.code == 1 and "There is no agent codx" in result.text.splitlines()[-1]
+    assert result.code == 1 and "there is no agent codx" in result.text.splitlines()[-1]

@@ -10,6 +10,7 @@ from ...config import Section
 class CodexOptions(Section):
     tools: Literal["auto", "namespaced", "plain"] = "auto"
     connectors: bool = False
+    mcp_servers: bool = True
     trust_projects: bool = False
 
 

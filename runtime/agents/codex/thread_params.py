@@ -70,9 +70,11 @@ def build(
     sandbox = sandbox.for_setup(setup)
     access, allowed = sandbox.for_thread(config, setup, known)
     opens_in, trusted = project_config.thread_params(sandbox, config, workspace, access.reading)
-    if setup.read_only:
+    if setup.read_only or not sandbox.options.mcp_servers:
         servers = {name: {"enabled": False} for name in config.get("mcp_servers") or {}}
-        allowed |= _NOT_FOR_GUESTS | {"mcp_servers": servers}
+        allowed |= {"mcp_servers": servers}
+    if setup.read_only:
+        allowed |= _NOT_FOR_GUESTS
         # A saved rule would give a command the access that it names, and nobody would be asked.
         if any(any(folder.glob("rules/*.rules")) for folder in (sandbox.codex_home, _SYSTEM)):
             allowed["features.exec_permission_approvals"] = False
