@@ -96,7 +96,8 @@ def tool(mode: DeliveryMode, templates: PromptTemplates, address_form: str) -> T
         for name in _arguments(mode)
     }
     schema = {"type": "object", "properties": properties, "additionalProperties": False}
-    return Tool(NAME, templates("tool.tool"), schema)
+    only_way = templates("tool.only_way") if mode is DeliveryMode.MESSAGE_TOOL_ONLY else ""
+    return Tool(NAME, templates("tool.tool", only_way=only_way).strip(), schema)
 
 
 def parse(

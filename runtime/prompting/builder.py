@@ -61,9 +61,8 @@ class PromptBuilder:
         the thread is outdated.
         """
         templates = self._templates
-        paragraphs = [templates("chat", channel=channel.name), agent.prompt]
-        # A small model follows the rule of delivery best if it comes first.
-        paragraphs.insert(0 if self._assistant else len(paragraphs), templates(self._mode))
+        # The rule of delivery comes first, because it overrides the agent's own prompt.
+        paragraphs = [templates(self._mode), templates("chat", channel=channel.name), agent.prompt]
         instructions = "\n\n".join(filter(None, [*paragraphs, self.extra_instructions]))
         message = message_tool.tool(self._mode, templates, channel.address_form)
         built_in = Toolset(

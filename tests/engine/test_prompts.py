@@ -71,3 +71,26 @@ def test_a_misspelt_section_is_refused_but_a_prompts_own_headings_are_not(tmp_pa
     (tmp_path / "notes.md").write_text("## stoped\nYou were stopped.")
     with pytest.raises(LastwordError, match="'## stoped' replaces no section"):
         PromptTemplates(tmp_path)
+
+
+async def test_the_rule_of_delivery_comes_first_and_names_what_it_overrides(chat, each_agent):
+    chat.model.will(final("Hello."))
+    await chat.send("Hello")
+    sent = json.dumps(chat.model.last.body)
+    order = [
+        "This overrides",
+        "`commentary` or `final`",
+        "Mermaid",
+        "To commit, branch",
+    ]
+    assert sorted(order, key=sent.index) == order
+    assert "needs no reply. This is the only way to speak" in sent
+
+
+async def test_overridden_prompts_are_sent_as_they_were_written(chat):
+    chat.prompts(message_tool_only="My rule.", chat="My chat.", tool="## tool\nMy tool.")
+    chat.model.will(final("Hello."))
+    await chat.send("Hello")
+    sent = json.dumps(chat.model.last.body)
+    assert r"My rule.\n\nMy chat." in sent and '"description": "My tool."' in sent
+    assert "only way to" not in sent
