@@ -40,6 +40,7 @@ from .tools import executor
 from .tools.dispatcher import ToolDispatcher
 from .turn.conflicts import ConflictTracker
 from .turn.instructions import TurnInstructions
+from .turn.reminders import ReminderTracker
 from .types.agent import McpTools
 from .types.agent_base import Agent
 from .types.extensions import BotCommand, BotInstructions, BotTool
@@ -138,6 +139,7 @@ class Engine:
             rate_limiter=SourceRateLimiter(
                 config.events.turns_per_hour, recovered.event_batches, store.memos, clock
             ),
+            reminders=ReminderTracker(outbox, store.memos, clock),
             visitor_limits=visitor_limits,
             visitor_slots=visitor_slots,
             schedule_tool=schedule,

@@ -94,6 +94,10 @@ def agent_failure(failure: Failure) -> Notice:
     return Notice(f"failure_{failure.kind}", slots, agent_text=agent_text)
 
 
+def many_reminders(model: str, count: int, turns: int) -> Notice:
+    return plain("many_reminders", model=model, count=count, turns=turns)
+
+
 def thread_open_elsewhere(agent: str) -> Notice:
     return Notice("thread_open_elsewhere", {"agent": agent})
 

@@ -71,8 +71,11 @@ class Audience:
         visitor = self._people.visitor_at(chat) or str(chat)
         # The report holds no name, as the owner's own copy of it outlives /forget.
         report = Notice("visitor_problem", {"visitor": escape_markdown(visitor)}, cause)
-        chats = filter(None, map(self._people.private_chat, self._people.owners()))
-        return dict.fromkeys(chats, report)
+        return dict.fromkeys(self.owners_chats(), report)
+
+    def owners_chats(self) -> list[Address]:
+        """Return the private chat of each owner who has one."""
+        return list(filter(None, map(self._people.private_chat, self._people.owners())))
 
     def _has_visitor_text(self, notice: Notice) -> bool:
         return f"visitors.{notice.key}" in self._templates

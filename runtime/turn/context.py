@@ -27,6 +27,7 @@ from ..utils.event_queue import EventQueue
 from ..utils.tasks import Tasks
 from .conflicts import ConflictTracker
 from .instructions import TurnInstructions
+from .reminders import ReminderTracker
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class TurnServices:
     instructions: TurnInstructions
     outbox: Outbox
     prompts: PromptBuilder
+    reminders: ReminderTracker
     schedule_tool: ScheduleTool
     status: StatusIndicator
     store: Store

@@ -308,6 +308,8 @@ class TurnRunner:
             approvals.forget_permissions()
         note = "\n".join(self._notes(reason))
         self._recorder.run_started(reason)
+        if reason is RunReason.REMINDER:  # counted now, so that a report comes before the answer
+            self._track_reminders(reminded=True)
         run = self._run = RunState(plan.agent, self._services.clock)
         setup = replace(self._setup, grants=approvals.grants(), title=title(self.inputs.items))
         inputs = self.inputs.rendered(inbox_ids)
@@ -320,6 +322,14 @@ class TurnRunner:
             run.track_request("instructions", self._spawn(self._add_instructions(run, start)))
         else:
             self._begin(run, start)
+
+    def _track_reminders(self, *, reminded: bool) -> None:
+        """Count this turn for its model, if it owes a person an answer through the tool."""
+        plan = self.plan
+        addressed = any(item.inbound.addressed for item in self.inputs.items)
+        if addressed and plan.rules.mode is DeliveryMode.MESSAGE_TOOL_ONLY:
+            model = plan.setup.model or self._scope.threads.turn_state.default_model
+            self._services.reminders.record(model or plan.agent.agent.title, reminded=reminded)
 
     async def _add_instructions(self, run: RunState, start: agent.Start) -> None:
         """Begin the run once the bot has written its instructions. Aborting it cancels this."""
@@ -407,6 +417,8 @@ class TurnRunner:
             partial(self._recorder.ended, ending),
             tools.interrupt if cut_off else tools.leave_running,
         ]
+        if ending.outcome is Outcome.ANSWERED and not self.machine.attempts.reminders:
+            steps.append(partial(self._track_reminders, reminded=False))
         if ending.outcome is Outcome.STOPPED:
             steps.append(self.requests.approvals.withdraw_open_cards)
         for step in steps:  # an exception in one step must not prevent the others

@@ -320,6 +320,7 @@ class FailureKind(StrEnum):
     CONTEXT_FULL = "context_full"
     UNKNOWN_MODEL = "unknown_model"
     UNREACHABLE = "unreachable"
+    TIMEOUT = "timeout"  # the provider took the request, and then sent nothing for too long
     SERVER = "server"
     CONTENDED = "contended"  # the prompt was merged into a turn that the agent began by itself
     OTHER = "other"

@@ -40,6 +40,9 @@ _NOTICES = {
     "Add credit or raise the limit, then ask again.",
     FailureKind.CONTEXT_FULL: "This conversation no longer fits in the model's context, "
     "and could not be compacted. Use /new to start afresh.",
+    FailureKind.TIMEOUT: "The model's server sent nothing in time. A local server may still be "
+    "reading a long prompt. Ask again, or raise `API_TIMEOUT_MS` in the bot's environment, and "
+    "`agent.stall_timeout_s` with it.",
 }
 
 
@@ -130,6 +133,8 @@ def failure(frame: Json) -> Failure:
     with suppress(ValueError, KeyError, TypeError, RecursionError):
         detail = str(json.loads(detail[detail.index("{") :])["error"]["message"])
     kind = _KIND_BY_CODE.get(frame.get("api_error") or "") or _KIND_BY_CODE.get(frame["error"])
+    if detail.removeprefix("API Error: ").startswith("Request timed out"):
+        kind = FailureKind.TIMEOUT  # Its code is that of a server error.
     if not kind and "usage limits" in detail:  # The API has no code for a spending limit.
         kind = FailureKind.USAGE_LIMIT
     kind = kind or FailureKind.OTHER

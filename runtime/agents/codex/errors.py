@@ -18,6 +18,12 @@ _LOG_IN = (
     "The model provider did not accept Codex's login. "
     "Log in again with `lastword login` on the bot's machine, or check the provider's key."
 )
+_RAISE_TIMEOUT = (
+    "The model's server took the request, but sent nothing in time. A local server may still be "
+    "reading a long prompt. Ask again, or raise the provider's `stream_idle_timeout_ms` in Codex's "
+    "config.toml on the bot's machine, and Lastword's `agent.stall_timeout_s` with it."
+)
+NOTICE_BY_KIND = {FailureKind.LOGIN: _LOG_IN, FailureKind.TIMEOUT: _RAISE_TIMEOUT}
 _KIND_BY_CODE = {
     "unauthorized": FailureKind.LOGIN,
     "usageLimitExceeded": FailureKind.USAGE_LIMIT,
@@ -41,6 +47,7 @@ _PATTERN_BY_KIND = {
     FailureKind.SERVER: r"server (had an )?error|overloaded",
 }
 _DISCONNECTED = "stream disconnected before completion: "  # It also precedes errors in the stream.
+_IDLE_TIMEOUT = f"{_DISCONNECTED}idle timeout waiting for "
 _NAMES_MEDIA = re.compile(
     r"image|vision|multimodal|encrypted|reasoning item|type 'reasoning'", re.I
 )
@@ -59,11 +66,10 @@ class ErrorSource(Enum):
 
 def failure(error: schema.TurnError, *, will_retry: bool = False) -> Failure:
     code, detail = _code_and_message(error)
-    kind, notice = _classify(error, code, detail), None
+    kind = _classify(error, code, detail)
+    notice = NOTICE_BY_KIND.get(kind)
     if UNMERGEABLE in code:  # The relay's message already names the next step.
         notice = f"The agent could not answer: {escape_markdown(one_line_error(detail))}"
-    elif kind is FailureKind.LOGIN:
-        notice = _LOG_IN
     return Failure(kind, one_line_error(detail), will_retry, notice)
 
 
@@ -73,7 +79,7 @@ def error_source(error: schema.TurnError) -> ErrorSource:
     kind, info = _classify(error, code, detail), error.get("codexErrorInfo")
     if auth.is_login_change_error(detail):
         return ErrorSource.UNRELATED
-    if kind in (FailureKind.SERVER, FailureKind.UNREACHABLE):
+    if kind in (FailureKind.SERVER, FailureKind.UNREACHABLE, FailureKind.TIMEOUT):
         return ErrorSource.POSSIBLY_CONTENT
     if kind is FailureKind.CONTEXT_FULL:
         return ErrorSource.SIZE
@@ -103,6 +109,9 @@ def _code_and_message(error: schema.TurnError) -> tuple[str, str]:
 
 
 def _classify(error: schema.TurnError, code: str, detail: str) -> FailureKind:
+    # While Codex retries, its message only counts the attempts, and the cause is in the details.
+    if _IDLE_TIMEOUT in f"{detail} {error.get('additionalDetails')}":
+        return FailureKind.TIMEOUT
     info = error.get("codexErrorInfo")
     from_text = _kind_from_text(code) or _kind_from_text(detail)
     if info == "usageLimitExceeded" and not re.search("usage limit", detail, re.I):

@@ -303,7 +303,7 @@ class CodexRun:
         patience = self._codex.stall_timeout_s
         if (left := since + patience - self._clock.monotonic()) <= 0:
             cause = f"Codex was still waiting to retry after {format_duration(patience)}"
-            self._failure = Failure(kind, cause)
+            self._failure = Failure(kind, cause, notice=errors.NOTICE_BY_KIND.get(kind))
             self._interrupt()
         return left
 

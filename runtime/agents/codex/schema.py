@@ -128,6 +128,7 @@ ThreadItem = (
 class TurnError(TypedDict):
     message: str
     codexErrorInfo: object  # An error's name, alone or with an HTTP status.
+    additionalDetails: NotRequired[str | None]
 
 
 class Turn(TypedDict):

@@ -1,0 +1,41 @@
+"""Tells the owners when a model keeps ending its turns without using the `message` tool."""
+
+import logging
+from collections import defaultdict, deque
+
+from .. import notices
+from ..outbox.outbox import Outbox
+from ..utils.clock import Clock
+from ..utils.memos import Memos
+
+log = logging.getLogger(__name__)
+
+RECENT_TURNS = 10
+TOO_MANY = 5  # reminders in the recent turns
+REPORT_EVERY_S = 7 * 24 * 3600
+_REPORTED = "reported reminders:"  # a memo for each model, with the time of its last report
+
+
+class ReminderTracker:
+    """Counts the reminders in each model's recent turns, since the bot started."""
+
+    def __init__(self, outbox: Outbox, memos: Memos, clock: Clock) -> None:
+        self._outbox = outbox
+        self._memos = memos
+        self._clock = clock
+        self._recent: dict[str, deque[bool]] = defaultdict(lambda: deque(maxlen=RECENT_TURNS))
+
+    def record(self, model: str, *, reminded: bool) -> None:
+        """Count one turn, and tell the owners if its reminder is one too many."""
+        recent = self._recent[model]
+        recent.append(reminded)
+        if not reminded or sum(recent) < TOO_MANY:
+            return
+        now, last = self._clock.now(), self._memos.get(_REPORTED + model)
+        if last is not None and 0 <= now - last < REPORT_EVERY_S:
+            return
+        self._memos.set(_REPORTED + model, now)
+        notice = notices.many_reminders(model, sum(recent), len(recent))
+        log.warning("%s", notices.words(notice))
+        for chat in self._outbox.audience.owners_chats():
+            self._outbox.notify(chat, notice)
