@@ -10,6 +10,7 @@ from .types.agent import Tool
 from .types.messages import Address, Edit, Intent, OutboundMessage, React, ReleasedBy, Send
 from .utils import limits
 from .utils.citations import strip_citations
+from .utils.secrets import scrub
 
 NAMESPACE = "chat"
 NAME = "message"
@@ -147,7 +148,8 @@ def _text(given: dict[str, Any], name: str) -> str:
         raise BadCall("wrong_type", name=name, kind="a string")
     if len(value) > limits.SEND_CHARS:
         raise BadCall("too_long", limit=f"{limits.SEND_CHARS:,}")
-    if not (value := strip_citations(value)).strip():
+    # Masked here too, so that a repeat still equals the stored send after a restart.
+    if not (value := scrub(strip_citations(value))).strip():
         raise BadCall("missing", name=name)
     return value
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from lastword import hide_secret
 from lastword.runtime import notices
 from lastword.runtime.approvals.manager import ApprovalManager
 from lastword.runtime.conversation.background import BackgroundTracker
@@ -17,7 +18,7 @@ from lastword.runtime.turn.recorder import TurnRecorder
 from lastword.runtime.turn.runner import TurnRunner
 from lastword.runtime.types.menu import Menu
 from lastword.runtime.workspace.attachments import Attachments
-from lastword.testing import final, hang, provider_error, schedule, shell
+from lastword.testing import Gate, final, hang, progress, provider_error, schedule, shell
 from tests.waiting.helpers import findings
 
 
@@ -145,3 +146,14 @@ async def test_a_fault_in_a_background_report_does_not_end_the_agent(chat, agent
     await chat.send("Build it")
     assert (chat.texts, len(agent.starts)) == (["Started."], 1)
     await goes_on()
+
+
+async def test_progress_that_holds_a_secret_is_not_repeated_after_a_restart(chat):
+    hide_secret("made-up-secret-1234")
+    step = progress("Using made-up-secret-1234")
+    chat.model.will(step, gate := Gate(), hang(), step, final("Done."))
+    asked = chat.post("Go")
+    await gate.reached()
+    await chat.restart(crash=True)
+    await chat.turn_of(asked)
+    assert (chat.texts, findings(chat)) == (["Using [secret]", "Done."], [])
