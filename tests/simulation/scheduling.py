@@ -64,6 +64,8 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             self._interrupt()
         elif until_next_timer == 0:
             self._iterations += 1
+            if self._iterations == MOST_ITERATIONS // 2:
+                self._now += 1e-6  # real time would pass a deadline that rounding left just ahead
             if self._iterations > MOST_ITERATIONS:
                 raise AssertionError("The bot is in a loop that never waits for anything.")
         elif self._now >= self._deadline:
