@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 import tomllib
 from subprocess import PIPE
 
@@ -29,3 +30,9 @@ async def test_the_hook_exits_when_its_codex_is_killed(tmp_path, orphan):
     await asyncio.wait_for(parent.stderr.read(), 30)  # ends once every writer has exited
     await parent.wait()
     assert parent.stderr.at_eof()
+
+
+def test_a_hook_whose_codex_died_before_writing_to_it_ends_at_once(tmp_path):
+    command = tomllib.loads(ReleaseHook(tmp_path).overrides()[0])
+    command = command["hooks"]["PreModelRequest"][0]["hooks"][0]["command"]
+    assert subprocess.run(["sh", "-c", command], input="", text=True, timeout=20).returncode == 0

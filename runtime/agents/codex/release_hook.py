@@ -35,6 +35,7 @@ class ReleaseHook:
         flags = shlex.quote(str(folder))
         self._command = (
             'read -r l; t=${l#*\\"turn_id\\":\\"}; t=${t%%\\"*}; '
+            '[ -n "$t" ] || exit 0; '  # Codex died before it wrote, and ".*" would match the folder
             f'paused() {{ [ -e "$1" ]; }}; while paused {flags}/"$t".* && '
             "kill -0 $PPID 2>/dev/null; do sleep 0.2; done; "
             f'n={_HOLD_S}; while [ -e {flags}/"$t" ] && '
