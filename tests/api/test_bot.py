@@ -139,6 +139,7 @@ print(json.dumps([bare, defined, before == state(), list(sqlmodel.SQLModel.metad
 """
 
 
+@pytest.mark.slow
 def test_importing_loads_nothing_heavy_and_changes_nothing(tmp_path):
     output = subprocess.check_output([sys.executable, "-c", IMPORT], cwd=tmp_path)
     bare, defined, unchanged, tables = json.loads(output)

@@ -31,6 +31,7 @@ async def test_commands_report_a_damaged_database_and_suggest_a_restore(stage):
     assert stage.home.database.read_bytes() == before
 
 
+@pytest.mark.slow
 async def test_a_bot_with_a_large_database_stops_when_it_meets_the_damage(stage):
     spoil(stage.home.database, "turn_events", padding=CHECKED_AT_START)
     stage.model.respond = lambda _: hang()

@@ -61,6 +61,7 @@ async def test_the_trial_uses_the_default_agent(stage, claude_installed):
     assert "messages" in stage.model.last.body  # the form of Claude Code's requests
 
 
+@pytest.mark.slow
 async def test_an_unknown_default_agent_fails_the_trial_without_a_traceback(stage):
     stage.configure(agent={"name": "codx"})
     result = await stage.lastword("doctor", "--model")

@@ -12,6 +12,7 @@ WORKERS = {"url": "http://127.0.0.1:1", "token": "the-same-on-both-ends", "proje
         ("workers", "temporalio", {"workers": WORKERS, "http": {"port": 1}}),
     ],
 )
+@pytest.mark.slow
 async def test_a_missing_extra_is_named_with_the_way_to_get_it(stage, extra, module, sections):
     (bare := stage.folder / "bare").mkdir()
     (bare / "sitecustomize.py").write_text(f"import sys; sys.modules[{module!r}] = None")

@@ -3,6 +3,8 @@
 import re
 import subprocess
 
+import pytest
+
 from lastword.testing import final, picture, progress, shell
 from lastword.testing.stage import GROUP
 
@@ -12,6 +14,7 @@ def git(stage, *arguments):
     return subprocess.check_output(command, env=stage.env, text=True)
 
 
+@pytest.mark.slow
 async def test_the_getting_started_guide_works_from_init_to_a_first_task(stage):
     stage.remove_config()
     stage.need_login()

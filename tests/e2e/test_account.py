@@ -115,6 +115,7 @@ async def test_a_turn_that_is_refused_its_model_moves_to_the_accounts_default(ch
     assert chat.texts == ["Hi."] and chat.model.last.text.count(">Hello<") == 1
 
 
+@pytest.mark.slow
 async def test_the_model_command_escapes_a_model_that_refuses_even_a_compaction(chat, catalog):
     chat.model.will(final("Noted."))
     await chat.send("The word is heron")

@@ -17,6 +17,7 @@ from lastword.testing.fake_telegram.state import File, Room
 CHAOS = Path(__file__).parents[2] / "benchmarks" / "chaos.py"
 
 
+@pytest.mark.slow
 def test_a_small_chaos_run_keeps_the_promise(tmp_path):
     options = "--seed 1 --messages 40 --conversations 5 --kills 3 --rate 5 --json"
     command = [sys.executable, CHAOS, *options.split(), "--keep", tmp_path / "run"]

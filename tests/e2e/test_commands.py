@@ -1,5 +1,7 @@
 """Tests the chat commands, and the status that the chat shows during a turn."""
 
+import pytest
+
 from lastword.runtime.commands.registry import all_commands
 from lastword.runtime.outbox.status import QUIET_S
 from lastword.testing import Gate, final, hang, prose, shell
@@ -52,6 +54,7 @@ async def test_a_chosen_model_survives_a_restart_and_can_be_reset(chat):
     assert chat.model.last.model == "mock-model"
 
 
+@pytest.mark.slow
 async def test_a_project_changes_the_workspace_of_only_one_conversation(chat):
     (site := chat.folder / "site").mkdir()
     chat.configure(projects={"site": site})

@@ -28,6 +28,7 @@ async def test_a_turn_is_recovered_after_a_crash(chat, each_agent, who):
     assert chat.model.last.text.count("Do the work") == 1
 
 
+@pytest.mark.slow
 async def test_an_orderly_stop_uses_up_no_recovery(chat, each_agent):
     chat.model.will(hang(), hang(), hang(), final("Done."))
     asked = chat.post("Do the work")
@@ -91,6 +92,7 @@ async def test_what_came_while_the_bot_was_down_is_answered_once(chat, each_agen
     assert chat.texts == ["One.", "Two."]
 
 
+@pytest.mark.slow
 async def test_a_message_that_always_crashes_codex_fails_alone(chat, shim):
     shim(poison="POISON")
     bob, gate = chat.user("Bob"), Gate()

@@ -43,6 +43,7 @@ async def test_prose_is_the_fallback_in_a_private_chat_only(chat, each_agent):
     assert (team.texts, turn.outcome) == ([words(notices.NO_ANSWER)], "failed")
 
 
+@pytest.mark.slow
 async def test_provider_failures_are_put_in_plain_words(chat):
     for step, phrase in [
         (provider_error(401), "lastword login"),

@@ -40,6 +40,7 @@ async def test_a_new_prompt_keeps_commands_reasoning_and_images_but_not_old_inst
     assert (after.text.count(" WORDS"), after.text.count("OLD")) == (1, 0)
 
 
+@pytest.mark.slow
 async def test_compacting_an_outdated_thread_carries_its_summary_to_the_new_one(chat):
     chat.model.will(shell("echo $((6 * 707))"), final("One."), prose("THE SUMMARY"), final("Two."))
     await chat.send("Work it out")
@@ -53,6 +54,7 @@ async def test_compacting_an_outdated_thread_carries_its_summary_to_the_new_one(
 
 
 @pytest.mark.parametrize("cut_at", ["thread/inject_items", "turn/start", "the model"])
+@pytest.mark.slow
 async def test_a_crash_while_history_is_copied_loses_and_repeats_nothing(chat, shim, cut_at):
     chat.model.will(shell("echo $((6 * 707))"), hang())
     asked = chat.post("THE TASK")

@@ -10,6 +10,7 @@ from lastword.runtime.utils import limits
 from lastword.testing import Gate, final, progress, together
 
 
+@pytest.mark.slow
 async def test_a_flood_of_messages_gets_one_refusal_and_the_rest_are_answered(chat):
     work, bob = Gate(), chat.user("Bob")
     chat.configure(agent={"while_busy": "queue"})
@@ -29,6 +30,7 @@ async def test_a_flood_of_messages_gets_one_refusal_and_the_rest_are_answered(ch
     assert (chat.texts[2:], bob.texts) == (["First.", "The rest.", "Again."], ["For Bob."])
 
 
+@pytest.mark.slow
 async def test_a_send_over_a_limit_is_refused_with_advice(chat):
     (chat.workspace / "a.txt").write_text("a")
     (chat.workspace / "huge.bin").touch()

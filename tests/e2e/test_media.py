@@ -82,6 +82,7 @@ async def test_no_file_name_leads_out_of_the_attachments_folder(chat):
     assert not subprocess.check_output(["git", "-C", chat.workspace, "status", "--porcelain"])
 
 
+@pytest.mark.slow
 async def test_a_failed_download_keeps_its_caption_and_tells_the_model_why(chat):
     async def prompt_for(caption, **content):
         await chat.send(caption, **content)
@@ -145,6 +146,7 @@ async def test_a_slow_download_shows_typing_and_can_be_stopped(chat):
     assert not any("<attachment" in request.text for request in chat.model.requests)
 
 
+@pytest.mark.slow
 async def test_a_voice_note_is_transcribed_or_the_cause_is_named(chat):
     await chat.send(voice="Run the tests")
     assert "<transcript>Run the tests</transcript>" in chat.model.last.news

@@ -17,6 +17,7 @@ def marks(chat):
 
 
 @pytest.mark.parametrize("crash", [False, True])
+@pytest.mark.slow
 async def test_a_recovered_turn_keeps_its_workspace_and_history(chat, site, crash):
     chat.model.will(final("Noted."), hang())
     await chat.send("EARLIER")
@@ -34,6 +35,7 @@ async def test_a_recovered_turn_keeps_its_workspace_and_history(chat, site, cras
     assert marks(chat) == ["site/new.mark", f"{chat.workspace.name}/old.mark"]
 
 
+@pytest.mark.slow
 async def test_waiting_messages_each_go_where_they_were_sent(chat, site):
     chat.configure(agent={"while_busy": "queue"})
     chat.model.will(gate := Gate(), final("One."))

@@ -23,6 +23,7 @@ def findings(chat):
     return audit(chat.home.database, chat.clock.now()).findings
 
 
+@pytest.mark.slow
 async def test_a_flood_wait_holds_every_call_to_its_chat_and_no_other(chat):
     chat.configure(agent={"status_after_s": 0.05})
     chat.clock.pause()

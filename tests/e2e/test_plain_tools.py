@@ -44,6 +44,7 @@ async def test_every_kind_of_tool_is_a_plain_function_that_works(chat, tmp_path)
     assert ours < request.tools.keys() and codex_own <= tools.RESERVED_NAMES
 
 
+@pytest.mark.slow
 async def test_tool_names_in_the_history_are_converted_when_the_model_changes(chat):
     chat.configure(codex=None)
     chat.configure_codex(model="local")

@@ -40,6 +40,7 @@ async def with_history(chat):
     ],
     ids=repr,
 )
+@pytest.mark.slow
 async def test_a_refused_photo_is_left_out_and_the_rest_is_kept(chat, refusal, first):
     await with_history(chat)
     chat.model.respond = refusing(lambda request: request.images, refusal)

@@ -89,6 +89,7 @@ async def test_update_ids_of_a_different_bot_are_not_mistaken_for_duplicates(cha
     assert chat.texts == ["From the new bot."]
 
 
+@pytest.mark.slow
 async def test_switching_between_polling_and_a_webhook_drops_nothing(chat):
     updates = chat.telegram.updates
     chat.model.respond = lambda _: final("Heard.")

@@ -79,6 +79,7 @@ async def test_a_grant_of_the_whole_network_covers_only_its_own_command(chat):
         assert any(text.startswith("Let a command connect?") for text in chat.texts)
 
 
+@pytest.mark.slow
 async def test_the_agent_has_lasting_caches_and_the_folders_that_it_is_given(chat):
     data, users = chat.folder / "data", chat.folder / "home/.cache/uv"
     repository(data)
@@ -105,6 +106,7 @@ async def test_a_passed_credential_is_still_masked(chat):
     assert "gh-passed-0123456789" in chat.model.last.news and chat.texts[-1] == "It is [secret]."
 
 
+@pytest.mark.slow
 async def test_a_temp_cleaner_does_no_harm_and_files_can_be_sent_from_there(chat):
     await run(chat, "true")
     (temp,) = (chat.folder / "tmp").glob("lastword-*")

@@ -77,6 +77,7 @@ async def test_only_commands_find_programs_in_the_workspace(chat, mark):
     assert not mark.exists(), mark.read_text()
 
 
+@pytest.mark.slow
 async def test_codexs_own_git_runs_no_filter_of_a_repository(chat, mark):
     git(chat.workspace, "config", "filter.tidy.clean", "sh ./tidy")
     (chat.workspace / "a").write_text("1")
@@ -87,6 +88,7 @@ async def test_codexs_own_git_runs_no_filter_of_a_repository(chat, mark):
     assert not mark.exists()
 
 
+@pytest.mark.slow
 async def test_the_agent_cannot_change_what_an_mcp_server_runs(chat, mark, monkeypatch):
     monkeypatch.chdir(chat.workspace)
     (chat.workspace / "tools").mkdir()
@@ -122,6 +124,7 @@ async def test_a_source_that_needs_the_bots_folder_is_told_how_to_get_it(chat, m
     assert f"can load code from {chat.workspace}" in caplog.text
 
 
+@pytest.mark.slow
 async def test_every_repository_keeps_its_hooks_and_config(chat):
     site, deep = (repository(chat.workspace / name) for name in ("site", "go/src/host/org/app"))
     git(site, "config", "core.hooksPath", ".githooks")
@@ -169,6 +172,7 @@ async def test_in_a_home_folder_the_agent_changes_no_shell_that_codex_starts(cha
     assert not mark.exists() and "Choose a smaller folder" in caplog.text
 
 
+@pytest.mark.slow
 async def test_a_grant_for_git_reaches_nothing_else(chat, mark):
     folder = chat.workspace / ".git"
     await run(chat, writing("git commit --allow-empty -m One", folder), press=REMEMBER)
@@ -211,6 +215,7 @@ async def test_an_unrestricted_commit_is_remembered_only_as_a_grant_for_git(chat
     assert not mark.exists() and "Narrow" in git(chat.workspace, "log")
 
 
+@pytest.mark.slow
 async def test_homes_inside_the_workspace_cannot_be_moved_or_read(chat):
     for name, old in (("var", chat.home.path), ("opt", chat.codex_home)):
         (chat.workspace / name / "lib").mkdir(parents=True)
@@ -315,6 +320,7 @@ async def test_a_refreshed_login_is_masked(chat):
         ({"inherit": "core"}, "GH_TOKEN"),
     ],
 )
+@pytest.mark.slow
 async def test_commands_get_only_the_variables_that_both_configs_allow(chat, policy, seen):
     given = {"COLOUR": "red", "INTERNAL": "x", "GH_TOKEN": "gh-0123456789", "NPM_TOKEN": "y"}
     chat.env |= given | {"COPY": chat.telegram.token}

@@ -41,6 +41,7 @@ async def test_a_review_is_its_own_sandboxed_turn_and_stays_in_the_history(chat)
     assert chat.texts[-1] == "Fixed."
 
 
+@pytest.mark.slow
 async def test_a_review_waits_its_turn_and_can_fail_be_stopped_and_outlive_a_crash(chat):
     repository(chat.workspace)
     chat.model.will(gate := Gate(), final("Done."), provider_error(400, "Not today"))

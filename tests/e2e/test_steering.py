@@ -157,6 +157,7 @@ async def test_the_answer_waits_for_a_forward_that_is_still_downloading(chat, de
     assert [chat.model.last.text.count(text) for text in ("Summarise this", "The report")] == [1, 1]
 
 
+@pytest.mark.slow
 async def test_a_comment_and_a_forwarded_album_get_one_answer(chat):
     gate = Gate()
     chat.model.will(gate, final("Summarise what?"), final("A summary."))

@@ -1,5 +1,7 @@
 """Checks that a turn gets only its own Codex items, tool calls and tokens."""
 
+import pytest
+
 from lastword.runtime.agents.codex.session import IDLE_S
 from lastword.testing import Gate, call, final, progress, prose, shell, skip, together, tokens
 from tests.polling import eventually
@@ -84,6 +86,7 @@ async def test_usage_that_a_resume_replays_is_not_counted_again(chat):
     assert len({request.thread for request in chat.model.requests}) == 1
 
 
+@pytest.mark.slow
 async def test_late_output_is_a_new_event_and_no_part_of_the_next_turn(chat):
     wait = "until [ -e go ]; do sleep 0.02; done; echo built; exit 3"
     gate = Gate()

@@ -4,6 +4,8 @@ import ast
 import re
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 AGENTS = [folder.name for folder in (ROOT / "runtime/agents").glob("[a-z]*/")]
 CHANNELS = [module.parent.name for module in (ROOT / "bot/channels").glob("*/channel.py")]
@@ -26,6 +28,7 @@ def effective_text(path):
     return ast.unparse(tree)
 
 
+@pytest.mark.slow
 def test_the_engines_code_and_the_shared_prompts_name_no_channel_and_no_agent():
     assert "codex" in AGENTS and "telegram" in CHANNELS
     names = re.compile("|".join([*AGENTS, *CHANNELS]), re.IGNORECASE)

@@ -1,5 +1,7 @@
 """The owners hear of a model that keeps needing reminders."""
 
+import pytest
+
 from lastword.runtime.turn.reminders import REPORT_EVERY_S
 from lastword.testing import final, prose
 
@@ -17,6 +19,7 @@ def reports(chat):
     return [text for text in chat.texts if SETTING in text]
 
 
+@pytest.mark.slow
 async def test_the_owner_is_told_before_the_answer_and_once_a_week(chat):
     await take_turns(chat, "rr.rr")
     assert not reports(chat)
@@ -33,11 +36,13 @@ async def test_the_owner_is_told_before_the_answer_and_once_a_week(chat):
     assert len(reports(chat)) == 2
 
 
+@pytest.mark.slow
 async def test_occasional_reminders_are_not_reported(chat):
     await take_turns(chat, "rrrr......rr")
     assert chat.texts == ["Here."] * 12
 
 
+@pytest.mark.slow
 async def test_a_visitors_reminders_are_reported_only_to_the_owner(chat):
     chat.configure(agent={"profile": "assistant", "workspace": None}, access={"open": True})
     visitor = chat.stranger()

@@ -61,6 +61,7 @@ def test_revisions_read_from_file_names_match_alembics(migrated):
 
 
 @pytest.mark.parametrize("ended", ["in order", "by a crash"])
+@pytest.mark.slow
 async def test_a_newer_database_is_refused_and_left_untouched(migrated, tmp_path, ended):
     newer = shutil.copy(migrated, tmp_path / "newer.db")
     async with Stage(tmp_path) as stage:

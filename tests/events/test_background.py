@@ -14,6 +14,7 @@ def report(chat):
 
 
 @pytest.mark.parametrize("ending", ["restart", "crash", "crash of Codex"])
+@pytest.mark.slow
 async def test_a_background_command_killed_by_a_restart_is_reported_once(chat, ending):
     chat.model.will(leave_running("sleep 300"), final("Started."), skip(), final("It was cut off."))
     await chat.send("Build")
@@ -28,6 +29,7 @@ async def test_a_background_command_killed_by_a_restart_is_reported_once(chat, e
     assert (report(chat).background, report(chat).findings) == ({"lost": 1}, [])
 
 
+@pytest.mark.slow
 async def test_a_background_result_joins_the_turn_that_started_the_command(chat):
     async def answer_once_it_has_joined(request):
         await chat.steered("background:1")
@@ -41,6 +43,7 @@ async def test_a_background_result_joins_the_turn_that_started_the_command(chat)
     assert {inbound.person for inbound in turn.inputs} == {"telegram:1001"}
 
 
+@pytest.mark.slow
 async def test_a_background_result_joins_a_later_turn(chat):
     chat.model.will(leave_running(f"{after('go')}; echo built-$((6*7))"), final("Started."))
     await chat.send("Build")
@@ -64,6 +67,7 @@ async def test_a_background_command_does_not_hide_a_stalled_turn(chat):
     assert ((await chat.turn_of(asked)).outcome, chat.texts) == ("failed", [words(notices.STALLED)])
 
 
+@pytest.mark.slow
 async def test_status_and_jobs_list_background_commands_and_one_can_be_cancelled(chat):
     chat.model.will(leave_running(f"{after('go')}; touch survived"), schedule("Tea", in_s=600))
     chat.model.will(leave_running(f"{after('go')}; sleep 0.2"), final("Started."), final("Done."))

@@ -22,6 +22,7 @@ async def settled(chat, requests):
     return await chat.settle()
 
 
+@pytest.mark.slow
 async def test_a_peers_push_is_answered_through_the_peers_own_tool(chat, example, monkeypatch):
     monkeypatch.chdir(chat.folder)
     (chat.folder / "peers.py").write_text(example("async def watch"))

@@ -170,6 +170,7 @@ async def test_after_a_restore_possible_repeats_are_marked_and_new_input_is_answ
     assert audit(chat.home.database, chat.clock.now()).findings == []
 
 
+@pytest.mark.slow
 async def test_a_full_backup_carries_the_bot_to_new_folders(chat, tmp_path):
     (chat.workspace / "é.txt").write_text("in the file")
     asked = await held_final(

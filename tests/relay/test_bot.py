@@ -82,6 +82,7 @@ async def test_without_the_relay_a_strict_provider_refuses_a_notification(chat):
     assert ">early</notify>" in chat.model.last.text
 
 
+@pytest.mark.slow
 async def test_notifications_of_two_concurrent_scripts_each_name_the_right_cell(chat, caplog):
     caplog.set_level(logging.DEBUG, "lastword.runtime")
     chat.env["MOCK_KEY"] = "key-for-the-upstream"
@@ -107,6 +108,7 @@ async def test_notifications_of_two_concurrent_scripts_each_name_the_right_cell(
     assert (chat.codex_home / "config.toml").read_bytes() == config
 
 
+@pytest.mark.slow
 async def test_merge_joins_adjacent_outputs_and_refuses_interleaved_ones_with_a_notice(chat):
     chat.configure(relay={"late_outputs": "merge"})
     strictly(chat, code('notify("one"); notify("two"); text("result");'), final("Merged."))

@@ -153,6 +153,7 @@ async def test_a_first_message_does_not_look_up_everyone_elses_role(team, bot, m
     assert asked == {f"telegram:{bob.id}"}
 
 
+@pytest.mark.slow
 async def test_no_event_goes_by_default_to_a_person_who_has_become_a_guest(chat):
     bob = chat.user("Bob")
     chat.configure(schedules={"hourly": {"cron": "0 * * * *", "prompt": "Report."}})

@@ -42,6 +42,7 @@ async def test_the_config_overrules_an_owners_decision_only_where_it_has_changed
     assert "telegram:1002: guest" in chat.texts[-1] and "telegram:1003: owner" in chat.texts[-1]
 
 
+@pytest.mark.slow
 async def test_a_new_project_and_new_prompts_reach_codex_with_the_history(chat):
     site, prompts = folder(chat.folder, "site"), folder(chat.folder, "words")
     bob = chat.user("Bob")

@@ -52,6 +52,7 @@ def test_every_built_in_command_is_in_the_table_of_roles():
 
 @pytest.mark.parametrize("group", [False, True], ids=["private", "group"])
 @pytest.mark.parametrize("role", ROLES)
+@pytest.mark.slow
 async def test_a_command_needs_the_same_role_whether_typed_or_pressed(team, role, group):
     person = team.user(ROLES[role], group=group)
     await person.send("/help@lastword_bot")

@@ -127,6 +127,7 @@ async def test_voice_notes_and_the_relay_use_the_proxy(monkeypatch, blocked):
             await transcribe(voice, "voice.ogg", b"x")
 
 
+@pytest.mark.slow
 async def test_init_uses_the_proxy_setting_and_writes_it_to_the_config(tmp_path, blocked):
     async with Stage(tmp_path) as stage, proxy_to(stage.telegram.port) as proxy:
         url = stage.env["LASTWORD_TELEGRAM__PROXY"] = f"socks5://{LOGIN}@{proxy.address}"

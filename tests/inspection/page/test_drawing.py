@@ -13,6 +13,7 @@ AS_TEXT = "\"'><marquee onstart=alert(1)>{{7*7}}&amp;"
 MARKUP = AS_TEXT + "\x1b\u202e<script>alert(2)</script></pre>"
 
 
+@pytest.mark.slow
 async def test_markup_in_every_field_stays_text(page, records):
     records.turn_full_of(MARKUP)
     places = {
