@@ -21,6 +21,7 @@ from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import RESTORED, Home
 from ..runtime.workspace import read_rules
 from ..runtime.workspace.policy import Policy
+from ..runtime.workspace.safe_paths import real_path
 from . import archive
 
 _UNUSED_CONFIG = "config.from-backup.toml"
@@ -53,7 +54,7 @@ def default_path(home: Home, *, full: bool) -> Path:
 
 def require_hidden(target: Path, database: Path, home: Home, *, full: bool) -> None:
     """Refuse a place for a backup that the agent's commands can read with no further approval."""
-    real = Path(os.path.realpath(target))
+    real = real_path(target)
     if real.is_relative_to(home.path):
         return  # This needs no settings, so it works even if they are broken.
     alternative = f"give no path to write into {home.backups}"
