@@ -139,7 +139,7 @@ class Engine:
             rate_limiter=SourceRateLimiter(
                 config.events.turns_per_hour, recovered.event_batches, store.memos, clock
             ),
-            reminders=ReminderTracker(outbox, store.memos, clock),
+            reminders=ReminderTracker(outbox),
             visitor_limits=visitor_limits,
             visitor_slots=visitor_slots,
             schedule_tool=schedule,

@@ -64,14 +64,20 @@ class Audience:
         log.warning(
             "A visitor was not told: %s", notices.words(cause), extra={"conversation": chat}
         )
-        now, last = self._clock.now(), self._memos.get(_REPORTED + cause.key)
-        if last is not None and 0 <= now - last < REPORT_EVERY_S:
+        if not self.claim_report(_REPORTED + cause.key, REPORT_EVERY_S):
             return {}
-        self._memos.set(_REPORTED + cause.key, now)
         visitor = self._people.visitor_at(chat) or str(chat)
         # The report holds no name, as the owner's own copy of it outlives /forget.
         report = Notice("visitor_problem", {"visitor": escape_markdown(visitor)}, cause)
         return dict.fromkeys(self.owners_chats(), report)
+
+    def claim_report(self, memo: str, every_s: float) -> bool:
+        """Return whether a report to the owners is due, and if so record its time in that memo."""
+        now, last = self._clock.now(), self._memos.get(memo)
+        if last is not None and 0 <= now - last < every_s:
+            return False
+        self._memos.set(memo, now)
+        return True
 
     def owners_chats(self) -> list[Address]:
         """Return the private chat of each owner who has one."""

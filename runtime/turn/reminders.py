@@ -5,8 +5,6 @@ from collections import defaultdict, deque
 
 from .. import notices
 from ..outbox.outbox import Outbox
-from ..utils.clock import Clock
-from ..utils.memos import Memos
 
 log = logging.getLogger(__name__)
 
@@ -19,10 +17,8 @@ _REPORTED = "reported reminders:"  # a memo for each model, with the time of its
 class ReminderTracker:
     """Counts the reminders in each model's recent turns, since the bot started."""
 
-    def __init__(self, outbox: Outbox, memos: Memos, clock: Clock) -> None:
+    def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
-        self._memos = memos
-        self._clock = clock
         self._recent: dict[str, deque[bool]] = defaultdict(lambda: deque(maxlen=RECENT_TURNS))
 
     def record(self, model: str, *, reminded: bool) -> None:
@@ -31,10 +27,8 @@ class ReminderTracker:
         recent.append(reminded)
         if not reminded or sum(recent) < TOO_MANY:
             return
-        now, last = self._clock.now(), self._memos.get(_REPORTED + model)
-        if last is not None and 0 <= now - last < REPORT_EVERY_S:
+        if not self._outbox.audience.claim_report(_REPORTED + model, REPORT_EVERY_S):
             return
-        self._memos.set(_REPORTED + model, now)
         notice = notices.many_reminders(model, sum(recent), len(recent))
         log.warning("%s", notices.words(notice))
         for chat in self._outbox.audience.owners_chats():
