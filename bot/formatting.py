@@ -1,9 +1,15 @@
 """Formats numbers and untrusted text for the command line's reports and the inspection page."""
 
 import re
+from typing import TYPE_CHECKING
 
 from .runtime.utils.console import visible
+from .runtime.utils.prices import format_cost
 from .runtime.utils.secrets import scrub
+
+if TYPE_CHECKING:
+    from .runtime.store.reports.people import Tokens
+    from .runtime.store.reports.stats import Figures
 
 _DIRECTION = re.compile(r"([\u202a-\u202e\u2066-\u2069]+)")
 
@@ -74,6 +80,10 @@ def count(number: int, noun: str) -> str:
 
 def tokens(read: int, cached: int, written: int) -> str:
     return f"{read:,} tokens in ({cached:,} cached), {written:,} out"
+
+
+def cost(spent: "Figures | Tokens") -> str:
+    return format_cost(spent.cost_usd, spent.unpriced_tokens) or "-"
 
 
 def for_terminal(error: Exception) -> str:

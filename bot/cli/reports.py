@@ -195,7 +195,7 @@ def stats(
     as_json: AsJson = False,
     database: Database = None,
 ) -> None:
-    """Show outcomes, latency and tokens, by day, model, conversation and person."""
+    """Show outcomes, latency, tokens and cost, by day, model, conversation and person."""
     from ..inspect.reports import spending_text, stats_text
     from ..runtime.store.reports import people
     from ..runtime.store.reports import stats as store

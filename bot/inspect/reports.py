@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..formatting import amount, count, duration, one_line, person, share
+from ..formatting import amount, cost, count, duration, one_line, person, share
 from ..runtime.store.reports.audit import Audit
 from ..runtime.store.reports.people import Spending
 from ..runtime.store.reports.stats import Figures, Latency, Stats
 from ..runtime.utils.clock import to_timestamp
+from ..runtime.utils.prices import COST_NOTE
 
 _PEOPLE_SHOWN = 30
 _GROUPS_SHOWN = 20
@@ -33,6 +34,8 @@ def stats_text(stats: Stats, since: float) -> str:
         "Model requests": f"{total.model_requests:,}",
         "Tokens": f"{total.input_tokens:,} in ({cached} cached), {total.output_tokens:,} out",
     }
+    if total.cost_usd is not None:
+        facts["Cost"] = f"{cost(total)}. {COST_NOTE}"
     return "\n\n".join(
         [
             heading,
@@ -45,13 +48,14 @@ def stats_text(stats: Stats, since: float) -> str:
 
 
 def spending_text(people: Mapping[str, Spending]) -> str:
-    rows = [["TOKENS BY PERSON", "TODAY", "CACHED", "LAST 30 DAYS", "CACHED"]]
+    rows = [["TOKENS BY PERSON", "TODAY", "CACHED", "COST", "LAST 30 DAYS", "CACHED", "COST"]]
     for id, spent in list(people.items())[:_PEOPLE_SHOWN]:
         rows.append([person(id, spent.name)])
         for period in (spent.today, spent.last_30_days):
             rows[-1] += [
                 f"{period.total:,}",
                 share(period.cached_input_tokens, period.input_tokens),
+                cost(period),
             ]
     more = len(people) - _PEOPLE_SHOWN
     lines = [*_aligned(rows), *([f"… {more:,} more in --json"] if more > 0 else [])]
@@ -95,7 +99,7 @@ def _latency(latency: Latency | None, form: str = "{} / {}") -> str:
 
 def _table(title: str, groups: Mapping[str, Figures], limit: int = _GROUPS_SHOWN) -> str:
     heading = [title, "TURNS", "ANSWERED", "FAILED", "OMITTED", "REMINDED"]
-    heading += ["FIRST P50/P95", "FINAL P50/P95", "IN", "CACHED", "OUT"]
+    heading += ["FIRST P50/P95", "FINAL P50/P95", "IN", "CACHED", "OUT", "COST"]
     rows = [heading, *(_row(name, figures) for name, figures in list(groups.items())[:limit])]
     lines = _aligned(rows)
     if len(groups) > limit:
@@ -122,4 +126,5 @@ def _row(name: str, figures: Figures) -> Sequence[str]:
         amount(figures.input_tokens),
         share(figures.cached_input_tokens, figures.input_tokens),
         amount(figures.output_tokens),
+        cost(figures),
     ]

@@ -47,12 +47,12 @@ class TokenBudget:
         """Return the person's tokens of today."""
         return self._days[self._today()][person]
 
-    def charge(self, person: str, name: str | None, usage: Usage) -> None:
+    def charge(self, person: str, name: str | None, model: str | None, usage: Usage) -> None:
         today, yesterday = self._today(), to_timestamp(self._clock.now() - _DAY_S)[:10]
         for day in [day for day in self._days if day < yesterday]:
             del self._days[day]
         self._count(today, person, usage.input_tokens + usage.output_tokens)
-        self._store.add_spending(today, person, name, usage)
+        self._store.add_spending(today, person, name, model, usage)
 
     def limit(self, person: str) -> int | None:
         """Return the person's daily limit in tokens, or None if they have none."""

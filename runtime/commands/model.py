@@ -9,6 +9,7 @@ from ..store.reports.people import Spending, Tokens
 from ..types.agent import AgentError, Model, RateLimitWindow
 from ..types.menu import Choice, Menu
 from ..types.messages import Role
+from ..utils.prices import COST_NOTE, format_cost
 from ..utils.text import escape_markdown
 from .base import OPTIONAL_REQUEST_S, CommandContext, command
 
@@ -74,7 +75,7 @@ async def describe_model_in_use(ctx: CommandContext) -> str:
     return f"{escape_markdown(name)}, {choice}" if name else choice
 
 
-@command("usage", "Tokens used, and the account's limits", role=Role.GUEST, reserved=True)
+@command("usage", "Tokens, their cost, and the account's limits", role=Role.GUEST, reserved=True)
 async def usage(ctx: CommandContext) -> str:
     handle, services = ctx.agent_handle, ctx.services
     windows: Sequence[RateLimitWindow] = ()
@@ -94,7 +95,9 @@ async def usage(ctx: CommandContext) -> str:
     ]
     if len(by_person) > _PEOPLE_LISTED:
         by_person[-1] = "The others have used less. `lastword stats --json` lists everyone."
-    return "\n\n".join(["\n".join([total, *limits]), *by_person])
+    is_priced = any(spent.last_30_days.cost_usd is not None for spent in spending.values())
+    note = [COST_NOTE] if is_priced and by_person else []
+    return "\n\n".join(["\n".join([total, *limits]), *by_person, *note])
 
 
 def _describe_spending(person: str, spent: Spending, limit: int | None) -> str:
@@ -107,7 +110,9 @@ def _describe_spending(person: str, spent: Spending, limit: int | None) -> str:
 def _describe_tokens(spent: Tokens, limit: int | None = None) -> str:
     cached = spent.cached_input_tokens / (spent.input_tokens or 1)
     of_limit = f" of {limit:,}" if limit else ""
-    return f"{spent.total:,}{of_limit} tokens, {cached:.0%} of the input cached"
+    text = f"{spent.total:,}{of_limit} tokens, {cached:.0%} of the input cached"
+    cost = format_cost(spent.cost_usd, spent.unpriced_tokens)
+    return f"{text}, {escape_markdown(cost)}" if cost else text
 
 
 def _describe_window(window: RateLimitWindow, zone: tzinfo) -> str:

@@ -44,6 +44,7 @@ class UsageMeter:
 
     def __init__(self, threads: Threads, budget: TokenBudget, access: AccessControl) -> None:
         self.last_payer: Inbound | None = None  # its sender pays for tokens used between turns
+        self.last_model: str | None = None  # the model of the latest run
         self._threads = threads
         self._budget = budget
         self._access = access
@@ -57,5 +58,7 @@ class UsageMeter:
         )
         if not (payer and payer.person):
             return None
-        self._budget.charge(payer.person, self._access.name(payer.person) or payer.sender, usage)
+        name = self._access.name(payer.person) or payer.sender
+        model = self.last_model or state.model or state.default_model
+        self._budget.charge(payer.person, name, model, usage)
         return self._budget.refusal(payer.person, under_way=True)

@@ -41,6 +41,7 @@ from .tables import (
     DeliveryRow,
     InboxRow,
     JobRow,
+    ModelSpendingRow,
     SpendingRow,
     ToolCallRow,
     TurnEventRow,
@@ -147,7 +148,8 @@ class _Pruner:
                 time.sleep(_PAUSE_S)
         with transaction(self._db):  # Spending is kept for as long as the reports show it.
             oldest = min(before[:10], first_day(time.time()))
-            self._db.exec(delete(SpendingRow).where(col(SpendingRow.day) < oldest))
+            for spending in (SpendingRow, ModelSpendingRow):
+                self._db.exec(delete(spending).where(col(spending.day) < oldest))
             self._db.exec(
                 delete(ArchivedThreadRow).where(LAST_TURN_OF_THREAD.scalar_subquery().is_(None))
             )

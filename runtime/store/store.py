@@ -36,6 +36,7 @@ from .tables import (
     DeliveryRow,
     ErasureRow,
     InboxRow,
+    ModelSpendingRow,
     SpendingRow,
     TurnEventRow,
     TurnRow,
@@ -58,6 +59,14 @@ def _spending_statement() -> Insert:
     return add.on_conflict_do_update(index_elements=["day", "person"], set_=sums | {"name": name})
 
 
+def _model_spending_statement() -> Insert:
+    """Return a statement that adds a request to a person's total for a day and a model."""
+    add = insert(ModelSpendingRow)
+    counts = ("requests", *asdict(Usage(0, 0, 0)))
+    sums = {name: getattr(ModelSpendingRow, name) + add.excluded[name] for name in counts}
+    return add.on_conflict_do_update(index_elements=["day", "person", "model"], set_=sums)
+
+
 # Each statement is compiled once for each set of columns that it is given. `row` is the key of the
 # row to change.
 _ADD_TURN = insert(TurnRow)
@@ -72,6 +81,7 @@ _ADD_DELIVERY = insert(DeliveryRow)
 _ADD_APPROVAL = insert(ApprovalRow)
 _SET_APPROVAL = update(ApprovalRow).where(col(ApprovalRow.token) == bindparam("row"))
 _ADD_SPENDING = _spending_statement()
+_ADD_MODEL_SPENDING = _model_spending_statement()
 _SET_INPUT = update(InboxRow).where(col(InboxRow.id) == bindparam("row"))
 _NOTICE = select(DeliveryRow.id).where(DeliveryRow.id == bindparam("notice"))
 _SETTLE_WITH_NOTICE = _SET_INPUT.values(
@@ -223,8 +233,13 @@ class Store:
         who = {"decided_by": by and by.person, "decider": by and by.sender}
         self._write(_SET_APPROVAL, row=token, verdict=verdict, decided_at=self._now(), **who)
 
-    def add_spending(self, day: str, person: str, name: str | None, usage: Usage) -> None:
-        self._write(_ADD_SPENDING, day=day, person=person, name=name, **asdict(usage))
+    def add_spending(
+        self, day: str, person: str, name: str | None, model: str | None, usage: Usage
+    ) -> None:
+        row = {"day": day, "person": person, **asdict(usage)}
+        self._write(_ADD_SPENDING, name=name, **row)
+        if model:
+            self._write(_ADD_MODEL_SPENDING, model=model, requests=1, **row)
 
     async def spending(self, person: str | None, limit: int) -> dict[str, people.Spending]:
         """Return the spending of that person, or for None of the people who have used most."""

@@ -425,6 +425,20 @@ class SpendingRow(Base, table=True):
     output_tokens: int = _count("The output tokens of all requests")
 
 
+class ModelSpendingRow(Base, table=True):
+    """The part of a row of `spending` that one model used. The reports price these rows."""
+
+    __tablename__ = "spending_by_model"
+
+    day: str = _column("`YYYY-MM-DD`, in UTC", primary_key=True)
+    person: str = _column("`CHANNEL:ID`", primary_key=True)
+    model: str = _column("The model of the turn in which the tokens were used", primary_key=True)
+    requests: int = _count("The requests that reported their tokens")
+    input_tokens: int = _count("The input tokens of those requests")
+    cached_input_tokens: int = _count("The part of the input tokens read from the cache")
+    output_tokens: int = _count("The output tokens of those requests")
+
+
 class ErasureRow(Base, table=True):
     """A request to forget a person. It is committed first, and kept for a later restore."""
 

@@ -180,6 +180,7 @@ class TurnRunner:
             case agent.Placed(worker, moved_from=previous) if previous:
                 self._notify(notices.moved_to_worker(previous, worker))
             case agent.Opened():
+                self._scope.meter.last_model = event.model
                 self._on_thread_opened(event)
             case agent.ContextUsed():
                 threads.update_turn_state(context=event)

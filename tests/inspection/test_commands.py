@@ -197,6 +197,8 @@ def test_stats_add_up(records, lastword):
         "input_tokens": 3000,
         "cached_input_tokens": 1500,
         "output_tokens": 100,
+        "cost_usd": None,
+        "unpriced_tokens": 3100,
     }
     assert [day["turns"] for day in stats["by_day"].values()] == [1, 20]
     assert list(stats["by_model"]) == ["gpt-test", "other"]

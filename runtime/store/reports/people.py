@@ -1,14 +1,16 @@
-"""Reports how many tokens each person has used, and who allowed which requests."""
+"""Reports each person's tokens and their cost, and who allowed which requests."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from sqlmodel import Session, col, func, select
 
 from ...utils.clock import to_timestamp
+from ...utils.prices import cost_usd
 from ..connection import open_database
 from ..schema import require_current
-from ..tables import ApprovalRow, SpendingRow
+from ..tables import ApprovalRow, ModelSpendingRow, SpendingRow
 
 DAYS = 30
 
@@ -18,6 +20,8 @@ class Tokens:
     input_tokens: int
     cached_input_tokens: int
     output_tokens: int
+    cost_usd: float | None  # None if no model has a known price
+    unpriced_tokens: int  # the tokens that the cost leaves out
 
     @property
     def total(self) -> int:
@@ -51,11 +55,18 @@ def spending(
         ranked = ranked.where(SpendingRow.person == person)
     ranked = ranked.order_by(total.desc()).limit(limit)
     query = select(SpendingRow).where(in_period, col(SpendingRow.person).in_(ranked))
-    days: dict[str, list[SpendingRow]] = {}
+    days: defaultdict[str, list[SpendingRow]] = defaultdict(list)
     for row in db.exec(query.order_by(col(SpendingRow.day))):
-        days.setdefault(row.person, []).append(row)
+        days[row.person].append(row)
+    parts: defaultdict[str, list[ModelSpendingRow]] = defaultdict(list)
+    for part in db.exec(select(ModelSpendingRow).where(col(ModelSpendingRow.person).in_(ranked))):
+        parts[part.person].append(part)
     by_id = {
-        who: Spending(rows[-1].name, _sum([row for row in rows if row.day == today]), _sum(rows))
+        who: Spending(
+            rows[-1].name,
+            _sum([row for row in rows if row.day == today], parts[who]),
+            _sum(rows, parts[who]),
+        )
         for who, rows in days.items()
     }
     return dict(sorted(by_id.items(), key=lambda item: -item[1].last_30_days.total))
@@ -80,9 +91,19 @@ def approvals(
         return [*reversed(db.exec(query.order_by(col(ApprovalRow.id).desc()).limit(limit)).all())]
 
 
-def _sum(rows: list[SpendingRow]) -> Tokens:
+def _sum(rows: list[SpendingRow], parts: list[ModelSpendingRow]) -> Tokens:
+    """Add up a person's days, and price the parts that belong to those days."""
+    days, costs = {row.day for row in rows}, []
+    unpriced = sum(row.input_tokens + row.output_tokens for row in rows)
+    for part in (part for part in parts if part.day in days):
+        counts = (part.input_tokens, part.cached_input_tokens, part.output_tokens)
+        if (cost := cost_usd(part.model, part.day, part.requests, *counts)) is not None:
+            costs.append(cost)
+            unpriced -= part.input_tokens + part.output_tokens
     return Tokens(
         sum(row.input_tokens for row in rows),
         sum(row.cached_input_tokens for row in rows),
         sum(row.output_tokens for row in rows),
+        round(sum(costs), 6) if costs else None,
+        unpriced,
     )

@@ -1,20 +1,24 @@
-"""Computes statistics about the turns in a period: outcomes, latencies and token counts."""
+"""Computes statistics about the turns in a period: outcomes, latencies, tokens and cost."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import ColumnElement, RowMapping, func, select
+from sqlalchemy import ColumnElement, func, select
 from sqlmodel import col
 
 from ...utils.clock import from_timestamp, to_timestamp
+from ...utils.prices import cost_usd
 from ..connection import open_database
 from ..schema import require_current
 from ..tables import TurnRow
+
+_Row = Mapping[Any, Any]  # a row of `TIMED_TURNS`
 
 
 def _seconds_until(moment: object) -> ColumnElement[float]:
@@ -62,6 +66,8 @@ class Figures:
     input_tokens: int
     cached_input_tokens: int
     output_tokens: int
+    cost_usd: float | None  # None if no model has a known price
+    unpriced_tokens: int  # the tokens that the cost leaves out
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,9 +87,10 @@ def stats(database: Path, since: float, until: float | None = None, *, zone: tzi
     if until is not None:
         query = query.where(col(TurnRow.started_at) < to_timestamp(until))
     with open_database(database) as db:
-        rows = db.connection().execute(query).mappings().all()
+        turns = db.connection().execute(query).mappings().all()
+    rows = [{**turn, "cost_usd": turn_cost(turn)} for turn in turns]
 
-    def day(row: RowMapping) -> str:
+    def day(row: _Row) -> str:
         return str(datetime.fromtimestamp(from_timestamp(row["started_at"]), zone).date())
 
     return Stats(
@@ -96,7 +103,13 @@ def stats(database: Path, since: float, until: float | None = None, *, zone: tzi
     )
 
 
-def _by(group_of: Callable[[RowMapping], str], rows: Sequence[RowMapping]) -> dict[str, Figures]:
+def turn_cost(turn: _Row) -> float | None:
+    """Return the estimated cost of a turn's own requests, or None if its model is unknown."""
+    counts = (turn["input_tokens"], turn["cached_input_tokens"], turn["output_tokens"])
+    return cost_usd(turn["model"], turn["started_at"][:10], turn["model_requests"], *counts)
+
+
+def _by(group_of: Callable[[_Row], str], rows: Sequence[_Row]) -> dict[str, Figures]:
     """Group the rows, and return each group's figures, with the largest group first."""
     groups = defaultdict(list)
     for row in rows:
@@ -104,13 +117,15 @@ def _by(group_of: Callable[[RowMapping], str], rows: Sequence[RowMapping]) -> di
     return {key: _figures(groups[key]) for key in sorted(groups, key=lambda k: -len(groups[k]))}
 
 
-def _figures(rows: Sequence[RowMapping]) -> Figures:
+def _figures(rows: Sequence[_Row]) -> Figures:
     def tally(column: str) -> dict[str, int]:
         return dict(Counter(row[column] for row in rows if row[column]).most_common())
 
     def total(column: str) -> int:
         return sum(row[column] for row in rows)
 
+    costs = [row["cost_usd"] for row in rows if row["cost_usd"] is not None]
+    unpriced = [row for row in rows if row["cost_usd"] is None]
     return Figures(
         turns=len(rows),
         outcomes=tally("outcome"),
@@ -123,6 +138,8 @@ def _figures(rows: Sequence[RowMapping]) -> Figures:
         input_tokens=total("input_tokens"),
         cached_input_tokens=total("cached_input_tokens"),
         output_tokens=total("output_tokens"),
+        cost_usd=round(sum(costs), 6) if costs else None,
+        unpriced_tokens=sum(row["input_tokens"] + row["output_tokens"] for row in unpriced),
     )
 
 
