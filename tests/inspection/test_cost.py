@@ -75,6 +75,6 @@ async def test_usage_prices_each_request_by_its_own_model(chat):
     await chat.restart(crash=True)
     await chat.send("/usage")
     assert "over $" in chat.texts[-1] and "what the API would charge" in chat.texts[-1]
-    [spent] = people.by_person(chat.home / "lastword.db", chat.clock.now()).values()
+    [spent] = people.by_person(chat.home.database, chat.clock.now()).values()
     assert spent.last_30_days.cost_usd == pytest.approx(price(100_000, 2_000))
     assert spent.last_30_days.unpriced_tokens == 102_000
