@@ -1,6 +1,7 @@
 """The steps of `lastword init` that all channels share: the workspace, the file and the login."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,10 +19,11 @@ from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home
 from . import settings, validation
 
-_VOICE_EXAMPLE = """
+_VOICE_URL = "https://api.openai.com/v1"
+_VOICE_EXAMPLE = f"""
 # For voice notes, an OpenAI-compatible transcription endpoint:
 # [voice]
-# url = "https://api.openai.com/v1"
+# url = "{_VOICE_URL}"
 # api_key = "sk-..."
 """
 
@@ -33,6 +35,7 @@ class Wizard(Generic[Options]):
     with wizard.editing_config():
         options = wizard.from_environment(answers)
         wizard.ask_workspace()
+        wizard.offer_voice()
         wizard.write_config(values)
     wizard.log_agent_in()
     """
@@ -49,6 +52,7 @@ class Wizard(Generic[Options]):
     _is_extending: bool = field(default=False, init=False)
     _settings: settings.Settings = field(init=False)
     _agent_section: dict[str, str] = field(init=False)
+    _voice_section: dict[str, str] = field(default_factory=dict, init=False)
 
     def parse(self, values: Mapping[str, Any]) -> Options:
         """Validate answers as the channel's section. Raises `LastwordError`."""
@@ -106,6 +110,31 @@ class Wizard(Generic[Options]):
             folder = ask(question, parse, instead="Give --workspace.")
         self._agent_section["workspace"] = str(folder)
 
+    def offer_voice(self) -> None:
+        """Offer to set up voice notes, except to a script that pipes input or gives --owner."""
+        if self._is_extending or self._settings.voice or self.owner or not sys.stdin.isatty():
+            return
+        instead = "Give --owner to skip it."
+        question = "Set up voice notes? They need OpenAI's API or a server like it. [y/N]"
+        if ask(question, str.lower, instead=instead) not in ("y", "yes"):
+            return
+
+        def parse_url(answer: str) -> str:
+            settings.parse(voice={"url": answer or _VOICE_URL})
+            return answer or _VOICE_URL
+
+        def parse_key(answer: str) -> dict[str, str]:
+            if not answer and url == _VOICE_URL:
+                say("OpenAI needs a key, so voice notes stay off. config.toml has an example.")
+                return {}
+            section = {"url": url, "api_key": answer} if answer else {"url": url}
+            settings.parse(voice=section)
+            return section
+
+        url = ask(f"The transcription endpoint? [{_VOICE_URL}]", parse_url, instead=instead)
+        question = "Its API key, if it needs one (not shown):"
+        self._voice_section = ask(question, parse_key, instead=instead, secret=True)
+
     def write_config(
         self, values: Mapping[str, Any], comments: Mapping[str, str] | None = None
     ) -> None:
@@ -124,7 +153,10 @@ class Wizard(Generic[Options]):
             text = f"{existing}\n\n{tomlkit.dumps({self.channel.name: section})}"
         else:
             sections = {self.channel.name: section, "agent": self._agent_section}
-            text = tomlkit.dumps(sections) + _VOICE_EXAMPLE
+            if self._voice_section:
+                text = tomlkit.dumps(sections | {"voice": self._voice_section})
+            else:
+                text = tomlkit.dumps(sections) + _VOICE_EXAMPLE
         _replace_file(self.home.config, text)
 
     def log_agent_in(self) -> None:

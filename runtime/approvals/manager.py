@@ -19,7 +19,19 @@ from ..types.agent import Question
 from ..types.approval import REMEMBERED, Approval, Verdict
 from ..types.chat_syntax import find_choice, number_choices
 from ..types.menu import MAX_BUTTONS
-from ..types.messages import Address, Button, Edit, Inbound, Kind, Receipt, Role, Send, State, Toast
+from ..types.messages import (
+    Address,
+    Button,
+    ButtonStyle,
+    Edit,
+    Inbound,
+    Kind,
+    Receipt,
+    Role,
+    Send,
+    State,
+    Toast,
+)
 from ..utils.clock import Clock
 from ..utils.tasks import Tasks
 from ..utils.text import escape_markdown
@@ -45,6 +57,8 @@ from .card import (
 MAX_IDLE_CARDS = 500  # how many closed cards, and questions that no turn waits for, stay in memory
 
 _LABEL_DATA = "done"  # the data of the button that only shows a closed card's label
+# The wider grants have no colour, so that the eye goes to the narrowest choice.
+_APPROVAL_STYLES: dict[str, ButtonStyle] = {ALLOW: "success", DENY: "danger"}
 _STORED_VERDICTS = {  # by a card's answer, or else by its label
     ALLOW: "once",
     ALLOW_ALWAYS: "granted",
@@ -260,7 +274,10 @@ class ApprovalManager:
             turn, TurnEventKind.ASKED, id=token, kind=kind, text=text, options=options
         )
         numbered = bool(options) and not self._has_buttons(address, question)
-        buttons = tuple(Button(option, f"{token}:{n}") for n, option in enumerate(options))
+        styles = _APPROVAL_STYLES if request else {}
+        buttons = tuple(
+            Button(option, f"{token}:{n}", styles.get(option)) for n, option in enumerate(options)
+        )
         send = Send(_with_numbers(text, options)) if numbered else Send(text, buttons=buttons)
         # A question is in the model's words. An approval shows the bot's tools and their arguments.
         entry = self._outbox.notify(address, send, turn, for_visitors=not request)

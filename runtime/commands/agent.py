@@ -30,7 +30,11 @@ def _choose(ctx: CommandContext, name: str, agents: Mapping[str, AgentHandle]) -
         text = f"{unknown}The agent is {ctx.agent.title}."
         if len(agents) == 1:
             return f"{text} This bot has no other."
-        choices = [Choice(handle.agent.title, f"agent {key}") for key, handle in agents.items()]
+        choices = [
+            Choice(handle.agent.title, f"agent {key}")
+            for key, handle in agents.items()
+            if handle.agent.abilities.guests or not ctx.is_guest
+        ]
         return Menu(text, choices)
     ctx.conversation.threads.choose_agent(name)
     text = f"{agents[name].agent.title} answers here from the next turn on."

@@ -210,6 +210,11 @@ class CommandContext:
     def may_use(self, command: Command) -> bool:
         return self.role.covers(command.required_role(private=self.is_private))
 
+    def may_run(self, line: str) -> bool:
+        """Return whether the sender's role allows a line such as "project site", or a skill."""
+        command = self.services.commands.get(line.partition(" ")[0])
+        return command is None or self.may_use(command)
+
     def words(self, notice: Notice) -> str:
         """Return a notice as this chat may read it, for use as part of a longer answer."""
         return self.services.outbox.audience.words(self.address, notice)

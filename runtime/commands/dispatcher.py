@@ -149,7 +149,9 @@ class CommandDispatcher:
 
     def _reply(self, conversation: Conversation, item: InboxItem, answer: Answer) -> None:
         if isinstance(answer, Menu):
-            answer = answer.as_send(self._services.channels[conversation.address].abilities)
+            ctx = CommandContext(conversation, item, "", self._services, self._router)
+            usable = [choice for choice in answer.choices if ctx.may_run(choice.command)]
+            answer = replace(answer, choices=usable).as_send(ctx.channel.abilities)
         if answer is not None:
             message = Send(answer) if isinstance(answer, str) else answer
             self._services.outbox.reply([item], message, for_visitors=self._is_for_visitors(item))

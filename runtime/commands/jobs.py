@@ -63,12 +63,14 @@ def _list(ctx: CommandContext, preface: str = "") -> Menu:
         whose = f", for {excerpt(job.sender, 40)}" if job.sender else ""
         task = excerpt(job.prompt, _EXCERPT_CHARS)
         paragraphs.append(f"**Job {job.id}**{whose}: {task}\nDue {pending.describe_due(job)}.")
-        choices.append(Choice(f"Cancel job {job.id}", f"jobs cancel {job.id}"))
+        if _may_cancel(ctx, job.person):
+            choices.append(Choice(f"Cancel job {job.id}", f"jobs cancel {job.id}"))
     for running in ctx.services.background.of(ctx.address):
         line = excerpt(running.command, _EXCERPT_CHARS)
         since = format_time(running.created_at, pending.zone)
         paragraphs.append(f"**Command {running.id}**: {line}\nIn the background since {since}.")
-        choices.append(Choice(f"Cancel command {running.id}", f"jobs stop {running.id}"))
+        if _may_cancel(ctx, running.person):
+            choices.append(Choice(f"Cancel command {running.id}", f"jobs stop {running.id}"))
     nothing = "no jobs" if ctx.services.is_assistant else "no jobs and no background commands"
     listed = paragraphs or [f"There are {nothing} here."]
     return Menu("\n\n".join(filter(None, [preface, *listed])), choices)

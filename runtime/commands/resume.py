@@ -14,7 +14,7 @@ from ..store.archived_threads import ArchivedThreadSummary
 from ..store.records import ArchivedThread
 from ..types.agent import AgentError, CliThread, Setup
 from ..types.menu import Choice, Menu
-from ..types.messages import Role
+from ..types.messages import Role, Send
 from ..utils.secrets import scrub
 from ..utils.text import code_block, escape_markdown, excerpt, shortened
 from ..utils.times import format_age
@@ -141,7 +141,7 @@ def _resumed_notice(ctx: CommandContext, title: str, folder: Path) -> str:
     listed_if=lambda ctx: ctx.agent.abilities.handoff,
     coding_only=True,
 )
-def handoff(ctx: CommandContext) -> Answer | Awaitable[str]:
+def handoff(ctx: CommandContext) -> Answer | Awaitable[Send]:
     """Copy the conversation for the agent's CLI, and answer with the shell line that opens it."""
     if ctx.project_is_gone:
         return NO_PROJECT
@@ -156,7 +156,7 @@ def handoff(ctx: CommandContext) -> Answer | Awaitable[str]:
     )
 
 
-async def _copy_for_cli(handle: AgentHandle, address: str, setup: Setup, *, busy: bool) -> str:
+async def _copy_for_cli(handle: AgentHandle, address: str, setup: Setup, *, busy: bool) -> Send:
     copy = await handle.hand_off(address, setup)
     variables = (f"{name}={shlex.quote(value)}" for name, value in copy.environment)
     folder, machine = setup.workspace, "the bot's machine"
@@ -165,7 +165,8 @@ async def _copy_for_cli(handle: AgentHandle, address: str, setup: Setup, *, busy
     change_folder = shlex.join(["cd", str(folder)])
     shell_line = " ".join([change_folder, "&&", *variables, shlex.join(copy.command)])
     note = " The work under way goes on here, and the copy lacks its end." if busy else ""
-    return (
+    text = (
         f"Run this on {machine}:\n{code_block(scrub(shell_line), 'sh')}\n"
         f"It opens a copy, so this chat's conversation stays as it is.{note}"
     )
+    return Send(text, copy_text=shell_line)

@@ -27,6 +27,8 @@ def without_secrets(outbound: T) -> T:
         masked["step"] = scrub(outbound.step)
     if isinstance(outbound, Send | Edit | Toast) and outbound.text:
         masked["text"] = scrub(outbound.text)
+    if isinstance(outbound, Send):
+        masked["copy_text"] = scrub(outbound.copy_text)
     if isinstance(outbound, Send | Edit):
         masked["buttons"] = tuple(replace(b, label=scrub(b.label)) for b in outbound.buttons)
     return replace(outbound, **masked)

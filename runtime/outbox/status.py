@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from ..channels import ChannelManager
@@ -9,6 +11,7 @@ from ..types.channel import Refused, Retry, Sent
 from ..types.messages import Address, Button, Delete, Status, Typing
 from ..types.notice import Notice
 from ..utils.clock import Clock
+from ..utils.fault_isolation import IsolatedError, run_isolated
 from ..utils.memos import Memos
 from ..utils.tasks import Tasks
 from .outbox import Outbox
@@ -50,6 +53,18 @@ class StatusIndicator:
         finished = asyncio.Event()
         self._tasks.spawn(self._show(address, turn, activity, finished))
         return finished.set
+
+    def name_topic(self, address: Address, title: str) -> None:
+        """Offer the channel a name for the conversation's topic, without waiting for it."""
+        if address.topic and title:
+            self._tasks.spawn(self._name_topic(address, title))
+
+    async def _name_topic(self, address: Address, title: str) -> None:
+        channel = self._channels[address]
+        await self._channels.until_open(address)
+        with suppress(IsolatedError):  # it has been logged
+            call = partial(channel.name_topic, address, title)
+            await run_isolated(f"Naming {address}", call, channel.timeout_s, self._clock)
 
     async def keep_typing(self, address: Address) -> None:
         """Show the typing indicator until cancelled, for work that comes before a turn."""

@@ -62,7 +62,9 @@ def _full_notice(
     if not ending.at_usage_limit or audience.is_visitor(plan.address):
         return notice
     handles = services.agents.for_workspace(plan.setup.workspace).values()
-    others = (handle.agent for handle in handles if handle is not plan.agent)
+    others = [handle.agent for handle in handles if handle is not plan.agent]
+    if plan.guest:  # In a shared chat, only a member may choose the agent.
+        others = [agent for agent in others if agent.abilities.guests and plan.rules.private]
     choices = [
         Choice(f"Try with {agent.title}", f"agent {agent.name} {plan.id}") for agent in others
     ]

@@ -34,7 +34,7 @@ from ..workspace.projects import is_missing
 from . import effects, events, last_word
 from .context import TurnPlan, TurnScope, TurnServices
 from .effects import EndTurn, Outcome, RunReason
-from .inputs import TurnInputs
+from .inputs import TurnInputs, is_addressed_message
 from .machine import TurnMachine
 from .recorder import TurnRecorder
 from .requests import AgentRequest, TurnRequests
@@ -313,6 +313,8 @@ class TurnRunner:
             self._track_reminders(reminded=True)
         run = self._run = RunState(plan.agent, self._services.clock)
         setup = replace(self._setup, grants=approvals.grants(), title=title(self.inputs.items))
+        messages = filter(is_addressed_message, self.inputs.items)
+        self._services.status.name_topic(plan.address, title(messages))
         inputs = self.inputs.rendered(inbox_ids)
         if key := self._scope.threads.turn_state.note:
             inputs = (self._services.prompts.last_turn_note(key, self.id), *inputs)

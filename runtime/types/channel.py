@@ -228,6 +228,9 @@ class Channel(ABC):
         This may be called on a channel that is attached but not open, and again if it raises.
         """
 
+    async def name_topic(self, address: Address, title: str) -> None:  # noqa: B027
+        """Give a topic this title if it still waits for a name. Each turn in a topic calls this."""
+
     # Receiving
 
     async def receive(

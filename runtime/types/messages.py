@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Self
+from typing import Literal, Self
 
 CHANNEL_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
 # A button that runs a command has this prefix in its data, then the command without its slash.
@@ -158,11 +158,14 @@ class Inbound:
 
 # Outgoing
 
+ButtonStyle = Literal["success", "danger"]
+
 
 @dataclass(frozen=True, slots=True)
 class Button:
     label: str
     data: str  # at most 64 bytes
+    style: ButtonStyle | None = None  # a channel whose buttons have no colours ignores it
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,6 +177,7 @@ class Send:
     reply_to: str | None = None
     buttons: tuple[Button, ...] = ()  # shown under the last part
     silent: bool = False
+    copy_text: str = ""  # a part of the text, for which the channel may add a button that copies it
 
 
 @dataclass(frozen=True, slots=True)

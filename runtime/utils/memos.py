@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-# A memo with this prefix holds a position in a stream that the server can replay. A backup leaves
-# it out, because everything after that position would otherwise be acted on a second time.
+# A memo with this prefix is true only of the chat service as it is now, such as a position in a
+# stream that the server can replay. A backup leaves it out, because a restored bot would act on it
+# a second time.
 POSITION = "position:"
 # This memo holds a random value that a database shares only with its backups.
 DATABASE_ID = "outbox:salt"

@@ -58,6 +58,7 @@ async def test_removing_a_webhook_needs_consent_and_ctrl_c_writes_nothing(stage)
     stage.remove_config()
     await stage.telegram.updates.set_webhook({"url": f"{stage.transcriber.url}/their-secret"})
     screen = await stage.terminal("init", "--token", stage.telegram.token, "--workspace", "home")
+    await screen.answer(r"voice notes.*\[y/N\]", "")
     await screen.shows(r"webhook at 127\.0\.0\.1\. .*\[y/N\]")
     assert stage.telegram.updates.webhook_url
     screen.type("y\n")

@@ -24,8 +24,6 @@ async def test_the_getting_started_guide_works_from_init_to_a_first_task(stage):
     ann = stage.telegram.person(4242)
 
     await init_and_pair(stage, ann)
-    with stage.home.config.open("a") as config:
-        config.write(f'[voice]\nurl = "{stage.transcriber.url}"\n')
     bot = await stage.terminal("run")
     await work(stage, ann, "first", "")
 
@@ -57,6 +55,10 @@ async def init_and_pair(stage, ann):
     await screen.answer("Bot token.*: ", "7000000001:mistyped")
     await screen.answer("rejected.*\nBot token.*: ", stage.telegram.token)
     await screen.answer(rf"work in\? \[{re.escape(str(stage.workspace))}\] ", "")
+    await screen.answer(r"voice notes.*\[y/N\] ", "y")
+    await screen.answer(r"endpoint\? \[https://api.openai.com/v1\] ", "not an address")
+    await screen.answer(r"(?s)voice.url.*endpoint\? .*\] ", stage.transcriber.url)
+    await screen.answer("Its API key.*: ", key)
     code = (await screen.shows(r"t\.me/lastword_bot\?start=(\d+)\n"))[1]
     stage.telegram.person(666, "Eve").post("/start")
     ann.post(f"/start {code}")

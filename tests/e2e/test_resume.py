@@ -161,6 +161,8 @@ async def test_the_copy_for_the_cli_reads_as_a_conversation_and_can_come_back(ch
     await chat.send("Work it out")
     ours, handoff = chat.model.last.thread, await say(chat, "/handoff")
     chat.model.will(prose("At the desk."))
+    ((copy,),) = chat.messages[-1].keyboard
+    assert copy["copy_text"]["text"] in handoff.splitlines()
     assert await take_over(chat, handoff, "Go on") == "At the desk."
     copy = chat.model.last
     assert "4242" in copy.text and not {"message", "chat.message"} & copy.tools.keys()

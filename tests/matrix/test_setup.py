@@ -36,6 +36,7 @@ async def test_a_bot_works_from_init_through_a_restore_on_a_new_machine(world):
     await screen.answer("password", password(bot))
     await screen.answer("Your own id", ann.id)
     await screen.answer("(?i)folder|workspace", str(machine.workspace))
+    await screen.answer("voice notes", "")
     assert await screen.exit_code() == 0 and password(bot) not in screen.text
     machine.env["LASTWORD_CODEX__TOOLS"] = "namespaced"
     report = await machine.lastword("doctor")

@@ -2,7 +2,8 @@
 
 import pytest
 
-from lastword.testing import Gate, final, hang, message, progress, schedule, shell
+from lastword.testing import Gate, final, hang, message, progress, provider_error, schedule, shell
+from lastword.testing.fake_agent import FakeAgent
 from tests.api.helpers import Rooms
 
 pytestmark = pytest.mark.usefixtures("bot")
@@ -116,3 +117,17 @@ async def test_a_member_who_is_made_a_guest_loses_the_turn_under_way(team):
     await team.send("/people telegram:1002 guest")
     gate.open()
     assert (await team.turn_of(asked)).outcome == "failed" and "guest from now on" in bob.texts[0]
+
+
+async def test_a_guest_gets_no_button_that_they_cannot_press(team, bot):
+    (other := FakeAgent(team.model)).name = "other"
+    bot.add_agent(other)
+    bob, gus = team.user("Bob", group=True), team.user("Gus", group=True)
+    team.model.will(schedule("Tea", in_s=600), final("Will do."))
+    await bob.send("@lastword_bot Remind me")
+    for text, label in (("/jobs", "Cancel job 1"), ("/dif", "/diff"), ("Hi", "Try with Other")):
+        for person in (bob, gus):
+            if text == "Hi":
+                team.model.will(provider_error("usage_limit_reached"))
+            await person.send(f"@lastword_bot {text} {person.id}")
+            assert (label in person.messages[-1].buttons) == (person is bob), text

@@ -31,6 +31,7 @@ def set_up(wizard: Wizard[MatrixOptions]) -> None:
     with wizard.editing_config(may_extend=True):  # a running bot may be using the device
         options = wizard.from_environment(_ask_missing(wizard))
         wizard.ask_workspace()
+        wizard.offer_voice()
         problem = asyncio.run(_create_device(options, wizard.home.channel(NAME)))
         say(f"Logged in as {options.user}.")
         section = {

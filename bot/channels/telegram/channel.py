@@ -19,6 +19,7 @@ from .config import TelegramOptions
 from .edits import delete_checksums
 from .errors import ResponseLost
 from .polling import UpdateReceiver
+from .topics import UnnamedTopics
 
 
 class TelegramChannel(Channel):
@@ -28,7 +29,9 @@ class TelegramChannel(Channel):
     )
     timeout_s = None  # each call has its own timeout
 
-    _receiver: UpdateReceiver  # set by `attach`
+    # These are set by `attach`.
+    _receiver: UpdateReceiver
+    _topics: UnnamedTopics
 
     def __init__(self, options: TelegramOptions, clock: Clock | None = None) -> None:
         self._options = options
@@ -40,11 +43,16 @@ class TelegramChannel(Channel):
     def attach(self, host: Host) -> None:
         super().attach(host)
         self.chats = TelegramChats(self._options, host.memos, host.door)
+        self._topics = UnnamedTopics(host.memos)
         self._receiver = UpdateReceiver(self.client, self.chats, self._options, host)
 
     async def delete_chat(self, chat: str) -> None:
         assert self.host
         delete_checksums(self.host.memos, chat)
+        self._topics.delete_chat(int(chat))
+
+    async def name_topic(self, address: Address, title: str) -> None:
+        await self._topics.name(self.client, int(address.chat), int(address.topic or 0), title)
 
     def update_allowlists(self, options: TelegramOptions) -> None:
         self.chats.update_allowlists(options)

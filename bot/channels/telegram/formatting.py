@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from telegram.constants import FileSizeLimit, MessageLimit, ReactionEmoji
+from telegram.constants import FileSizeLimit, InlineKeyboardButtonLimit, MessageLimit, ReactionEmoji
 
 from ...runtime.types.channel import REPEAT_MARK, Part, Unsendable
 from ...runtime.types.messages import (
@@ -117,6 +117,9 @@ def _message_parts(send: Send, upload_bytes: int) -> list[dict[str, Any]]:
         parts[0]["reply_to"] = _parse_message_id(send.reply_to, "reply_to")
     if send.buttons:
         parts[-1]["buttons"] = _keyboard(send.buttons)
+    # A longer text gets no button, since half of a command must never be copied.
+    if 0 < utf16_length(send.copy_text) <= InlineKeyboardButtonLimit.MAX_COPY_TEXT:
+        parts[-1]["copy"] = send.copy_text
     return [part | {"silent": True} for part in parts] if send.silent else parts
 
 
@@ -216,9 +219,15 @@ def _file_part(path: Path, upload_bytes: int) -> dict[str, Any]:
 
 
 def _keyboard(buttons: Sequence[Button]) -> list[list[list[str]]]:
-    """Lay the buttons out in one row if they are few and short, or else in one row each."""
-    keys = [[scrub(button.label).strip() or "…", button.data] for button in buttons]
-    if keys and sum(len(label) for label, _ in keys) <= _ROW_CHARS and len(keys) <= 4:
+    """Lay the buttons out in one row if they are few and short, or else in one row each.
+
+    Each button becomes its label, its data and, if it has one, its style.
+    """
+    keys = [
+        [scrub(button.label).strip() or "…", button.data, *filter(None, [button.style])]
+        for button in buttons
+    ]
+    if keys and sum(len(label) for label, *_ in keys) <= _ROW_CHARS and len(keys) <= 4:
         return [keys]
     return [[key] for key in keys]
 

@@ -18,6 +18,7 @@ from . import content
 from .addresses import NAME, TelegramChats
 from .edits import EditDeduplicator
 from .grouping import ForwardGrouper, SeriesGrouper
+from .topics import UnnamedTopics
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class UpdateParser:
         self._username = (me.username or "").lower()
         self._chats = chats
         self._edits = EditDeduplicator(memos, chats.is_visitor)
+        self._topics = UnnamedTopics(memos)
         self._forwards = ForwardGrouper()
         self._series = SeriesGrouper(hear_everything)
         self._commands = commands
@@ -91,6 +93,8 @@ class UpdateParser:
             return self._parse_press(update, update.callback_query)
         if message := update.message or update.edited_message:
             self._record_migration(message)
+            if message.chat.id > 0 and self._chats.allows_chat(message.chat.id):
+                self._topics.observe(message)
             return self._parse_message(update, message)
         return []
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from telegram import (
+    CopyTextButton,
     InlineKeyboardButton,
     InlineKeyboardMarkup,
     InputFile,
@@ -70,11 +71,14 @@ class _Attempt:
 
     @property
     def keyboard(self) -> InlineKeyboardMarkup | None:
-        rows = [
-            [InlineKeyboardButton(label, callback_data=data) for label, data in row]
-            for row in self.part.get("buttons", ())
-        ]
+        rows = [[_button(*key) for key in row] for row in self.part.get("buttons", ())]
+        if text := self.part.get("copy"):
+            rows.append([InlineKeyboardButton("Copy", copy_text=CopyTextButton(text))])
         return InlineKeyboardMarkup(rows) if rows else None
+
+
+def _button(label: str, data: str, style: str | None = None) -> InlineKeyboardButton:
+    return InlineKeyboardButton(label, callback_data=data, style=style)
 
 
 async def send(

@@ -34,6 +34,7 @@ def set_up(wizard: Wizard[TelegramOptions]) -> None:
         options, bot = _ask_token(wizard, given)
         say(f"The bot is @{bot.username}.")
         wizard.ask_workspace()
+        wizard.offer_voice()
         has_own_server = options.api_url != TelegramOptions().api_url
         section = {
             "token": options.token and options.token.get_secret_value(),

@@ -46,6 +46,7 @@ class ApiMethods:
             "deleteMessage": self._delete,
             "setMessageReaction": self._react,
             "answerCallbackQuery": self._answer_press,
+            "editForumTopic": self._edit_topic,
             "getChat": self._get_chat,
             "getFile": self._get_file,
             "setMyCommands": self._set_commands,
@@ -200,6 +201,21 @@ class ApiMethods:
         if not validation.REACTIONS.issuperset(emojis):
             raise bad_request("REACTION_INVALID")
         message.reaction = emojis[0] if emojis else None
+        return True
+
+    def _edit_topic(self, params: Json) -> bool:
+        room, name = self._room(params), params.get("name", "").strip()
+        if not room.forum:
+            raise bad_request("the chat is not a forum")
+        if room.type != "private":
+            raise bad_request("not enough rights to edit the topic")
+        if (topic := int(params.get("message_thread_id", 0))) not in room.topics:
+            raise bad_request("TOPIC_ID_INVALID")
+        if validation.units(name) > validation.TOPIC_NAME_UNITS:
+            raise bad_request("the topic's name is too long")
+        if name in ("", room.topic_names[topic]):
+            raise bad_request("TOPIC_NOT_MODIFIED")
+        room.topic_names[topic] = name
         return True
 
     def _answer_press(self, params: Json) -> bool:

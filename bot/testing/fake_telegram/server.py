@@ -137,11 +137,7 @@ class FakeTelegram(LoopbackServer):
                 "A topic needs an id above 1, and a supergroup (-100…) or private chat."
             )
         if topic is not None and topic not in room.topics:
-            created = {"forum_topic_created": {"name": f"Topic {topic}", "icon_color": 0x6FB9F0}}
-            room.topics[topic] = Message(
-                room, topic, user, self.clock.now(), "", topic, extra=created
-            )
-            room.forum, room.last_id = True, max(room.last_id, topic)
+            room.add_topic(topic, user, self.clock.now(), name=f"Topic {topic}")
         return Person(self, user, room, topic)
 
     def upgrade(self, group: int, to: int | None = None) -> int:

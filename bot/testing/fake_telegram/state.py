@@ -85,6 +85,7 @@ class Room:
     messages: dict[int, Message] = field(default_factory=dict, repr=False)  # including deleted ones
     # The first message of each topic.
     topics: dict[int, Message] = field(default_factory=dict, repr=False)
+    topic_names: dict[int, str] = field(default_factory=dict)
     closed_topics: set[int] = field(default_factory=set)
     forum: bool = False
     forbidden: str | None = None  # why the bot may not write here
@@ -106,6 +107,14 @@ class Room:
         self.last_id += 1
         message = self.messages[self.last_id] = Message(self, self.last_id, sender, date)
         return message
+
+    def add_topic(self, topic: int, creator: Json, date: float, **fields: object) -> Message:
+        """Create a topic, and return its service message. `fields` must include its `name`."""
+        created = {"forum_topic_created": {"icon_color": 0x6FB9F0, **fields}}
+        self.topics[topic] = Message(self, topic, creator, date, "", topic, extra=created)
+        self.topic_names[topic] = str(fields["name"])
+        self.forum, self.last_id = True, max(self.last_id, topic)
+        return self.topics[topic]
 
     def find(self, message_id: int | str) -> Message | None:
         """Return the message with this id, unless it is unknown or deleted."""

@@ -128,6 +128,19 @@ class Person:
         """Delete a message. As in Telegram, the bot gets no update."""
         message.deleted = True
 
+    def new_topic(self, name: str | None = None) -> "Person":
+        """Create a topic, and return this user in it. With no name, Telegram picks one."""
+        room, topic = self.room, max(2, self.room.last_id + 1)
+        fields = {"name": name} if name else {"name": "New Chat", "is_name_implicit": True}
+        created = room.add_topic(topic, self.user, self.telegram.clock.now(), **fields)
+        self.telegram.updates.push({"message": created.to_json(nested=True)}, room.id)
+        return Person(self.telegram, self.user, room, topic)
+
+    def rename_topic(self, name: str) -> None:
+        assert self.topic
+        self.room.topic_names[self.topic] = name
+        self.post(forum_topic_edited={"name": name})
+
     def tap(self, label: str, on: Message | None = None, *, data: str | None = None) -> Press:
         """Press the newest button with this label, without waiting.
 

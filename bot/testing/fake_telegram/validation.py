@@ -14,6 +14,8 @@ Json = dict[str, Any]
 
 TEXT_UNITS = 4096
 CAPTION_UNITS = 1024
+COPY_TEXT_UNITS = 256
+TOPIC_NAME_UNITS = 128
 TEXT_BYTES = 32_768
 ENTITIES = 100
 ENTITY_BYTES = 9_500
@@ -133,7 +135,14 @@ def checked_keyboard(params: Json) -> list[list[Json]]:
     for button in (button for row in rows for button in row):
         if not button.get("text"):
             raise bad_request("can't parse inline keyboard button: Text must be non-empty")
-        if "url" not in button and not 1 <= len(button.get("callback_data", "").encode()) <= 64:
+        if button.get("style", "primary") not in ("danger", "success", "primary"):
+            raise bad_request("can't parse inline keyboard button: Invalid button style specified")
+        if len(button.keys() & {"url", "copy_text", "callback_data"}) > 1:
+            raise bad_request("can't parse inline keyboard button: It has more than one type")
+        if "copy_text" in button:
+            if not 1 <= units(button["copy_text"]["text"]) <= COPY_TEXT_UNITS:
+                raise bad_request("BUTTON_COPY_TEXT_INVALID")
+        elif "url" not in button and not 1 <= len(button.get("callback_data", "").encode()) <= 64:
             raise bad_request("BUTTON_DATA_INVALID")
     if sum(map(len, rows)) > 100:
         raise bad_request("reply markup is too long")
