@@ -37,6 +37,9 @@ PROJECT_WAS_GONE = Notice("project_was_gone")
 DEMOTED = Notice("demoted")
 SHARED_WITH_REMOVED = Notice("shared_with_removed")
 FROM_A_BACKUP = Notice("from_a_backup")
+TOOL_IN_PLAN = Notice("tool_in_plan")
+PLAN_CHOICES = Notice("plan_choices")
+QUEUED = Notice("queued")
 NO_APPROVER = Notice("no_approver", for_owners=True)
 ANSWER_FIRST = Notice("answer_first")
 PASSED_ON = Notice("passed_on")
@@ -104,6 +107,10 @@ def thread_open_elsewhere(agent: str) -> Notice:
 
 def no_guests(agent: str) -> Notice:
     return Notice("no_guests", {"agent": agent})
+
+
+def no_planning(agent: str) -> Notice:
+    return Notice("no_planning", {"agent": agent})
 
 
 def undelivered(reason: str) -> Notice:

@@ -43,7 +43,7 @@ class FakeAgent(SimpleAgent):
     """
 
     name = "fake"
-    abilities = AgentAbilities(steer=True, guests=True, assistant=True)
+    abilities = AgentAbilities(steer=True, guests=True, assistant=True, planning=True)
 
     def __init__(self, model: ScriptedModel) -> None:
         self._model = model

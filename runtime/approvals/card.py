@@ -40,6 +40,7 @@ class NoAnswer(StrEnum):
     EXPIRED = "approval_expired"
     UNDELIVERED = "approval_undelivered"
     LEFT_OPEN = "approval_left_open"
+    PLANNING = "approval_in_plan"
 
 
 @dataclass(frozen=True, slots=True)

@@ -94,9 +94,9 @@ class ApprovalManager:
     # Asking
 
     async def approve(self, requester: RequestingTurn, approval: Approval) -> Decision:
-        """Ask for an approval, and offer to remember it unless the turn is a guest's."""
+        """Ask for an approval. Offer to remember it, unless the turn is a guest's or a plan's."""
         title, details = approval.title, approval.details
-        if requester.guest:
+        if requester.guest or requester.origin.planning:
             for_this_time = [(label, text) for label, text in details if label != REMEMBERED]
             return await self.confirm(requester, title, for_this_time)
         text = markdown_text(title, details)
@@ -215,7 +215,7 @@ class ApprovalManager:
         if not card or answer is None or card.address != press.conversation:
             self.toast(press, "This button has expired. Nothing was done.")
             if press.message_id and not card:
-                self._replace_buttons(press.conversation, press.message_id, EXPIRED)
+                self.replace_buttons(press.conversation, press.message_id, EXPIRED)
             return None
         if not self._may_answer(card, press):
             self.toast(press, "Only a member or an owner can answer this.")
@@ -328,9 +328,10 @@ class ApprovalManager:
             message_id = message_id or card.entry.message_ids[-1]
         self._outbox.drop(card.entry)
         if message_id and card.question.options and not card.numbered:
-            self._replace_buttons(card.address, message_id, f"{label} · {name}" if name else label)
+            self.replace_buttons(card.address, message_id, f"{label} · {name}" if name else label)
 
-    def _replace_buttons(self, address: Address, message_id: str, label: str) -> None:
+    def replace_buttons(self, address: Address, message_id: str, label: str) -> None:
+        """Replace a message's buttons by a label that says what happened."""
         edit = Edit(message_id, None, (Button(label, _LABEL_DATA),))
         self._tasks.spawn(self._outbox.send_until_settled(address, edit))
 

@@ -25,6 +25,7 @@ from ..types.approval import Approval, Grant, Verdict
 from ..types.messages import Address, Inbound, Permission, Role
 from ..utils.secrets import scrub
 from ..utils.tasks import Tasks
+from ..workspace import read_rules
 from ..workspace.git import changes_text
 from ..workspace.git.types import GitError
 from ..workspace.router import WorkspaceRouter
@@ -79,17 +80,23 @@ class TurnApprovals:
         self._open_cards: list[asyncio.Task[Any]] = []  # those that the turn no longer waits for
 
     def grants(self) -> tuple[Grant, ...]:
-        """Return the grants that hold for the turn at this moment. A guest's turn has none."""
+        """Return the grants that hold for the turn at this moment.
+
+        A guest's turn has none, and a plan's has only those for reading.
+        """
         if (requester := self._turn.requester()).guest:
             return ()
         of_project = self._project_grants.of(requester.origin.project_folder)
-        return (*self._threads.turn_state.grants, *of_project)
+        grants = (*self._threads.turn_state.grants, *of_project)
+        return tuple(filter(read_rules.is_grant, grants)) if requester.origin.planning else grants
 
     async def approve(self, approval: Approval) -> Decision:
         """Decide a request from a grant or by asking, and store any grant that the person gives."""
         requester = self._turn.requester()
         if self._turn.had_last_word:
             return Decision(Verdict.DENIED)
+        if requester.origin.planning and approval.changes_files:
+            return Decision(Verdict.DENIED, no_answer=NoAnswer.PLANNING)
         if any(grant.key == approval.grant.key for grant in self.grants()):
             return Decision(Verdict.GRANTED)
         if folder := approval.commits_in:

@@ -14,7 +14,9 @@ from . import (
     jobs,
     model,
     people,
+    plan,
     project,
+    queue,
     resume,
     status,
 )
@@ -27,6 +29,8 @@ BUILT_IN_COMMANDS = (  # in the order of /help and of the channel's menu
     control.new,
     resume.resume,
     control.stop,
+    queue.queue,
+    plan.plan,
     status.status,
     jobs.jobs,
     status.last,

@@ -17,6 +17,7 @@ from ..workspace.git.types import GitError
 from .base import Answer, CommandContext, command
 from .jobs import job_status_lines
 from .model import describe_model_in_use
+from .plan import plan_status_lines
 
 _REVOKE = "revoke "
 
@@ -38,6 +39,7 @@ def status(ctx: CommandContext) -> Answer | Awaitable[Menu]:
         lines.append("Idle.")
     if conversation.waiting:
         lines.append(f"Waiting for their turn: {conversation.waiting}")
+    lines += plan_status_lines(ctx)
     lines += job_status_lines(ctx)
     if not ctx.services.is_assistant:
         lines.append(f"Workspace: {ctx.describe_workspace()}")

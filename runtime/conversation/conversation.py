@@ -6,7 +6,7 @@ methods change its turn or its waiting input.
 
 The rest of a conversation's work is in its parts: `InputQueue` and `Admission` for waiting input,
 `Threads` and `Workspaces` for where it runs, `Rights` and `UsageMeter` for the people behind it,
-`Compactor` for /compact, and `TurnSlot` for a visitor's wait behind other visitors.
+`Compactor` for /compact, `Plans` for /plan, and `TurnSlot` for a visitor's wait behind others.
 """
 
 import logging
@@ -40,6 +40,7 @@ from ..workspace.projects import Projects
 from .admission import Admission
 from .background import BackgroundTracker
 from .compaction import Compactor
+from .plans import Plans
 from .queue import InputQueue
 from .visitor_limits import VisitorLimits
 from .visitor_slots import TurnSlot, VisitorSlots
@@ -83,6 +84,7 @@ class Conversation:
         )
         self._turns = TurnFactory(scope, services)
         self._compactor = Compactor(scope, self._turns, services)
+        self.plans = Plans(scope, services)
         self._queue = InputQueue(
             self.address,
             self.dispatch,
@@ -122,6 +124,21 @@ class Conversation:
     def waiting(self) -> int:
         """The number of inputs that are waiting for a turn."""
         return len(self._queue)
+
+    @property
+    def queued_input(self) -> list[InboxItem]:
+        """The waiting input that is to have a turn of its own, oldest first."""
+        return [item for item in self._queue if item.inbound.queued]
+
+    @property
+    def is_planning(self) -> bool:
+        """Whether a plan is being written, or a message is waiting to revise one."""
+        unanswered = [item for item in self._queue if not item.inbound.queued]
+        if turn := self.turn:
+            unanswered += turn.inputs.items if self.has_active_turn else turn.inputs.unseen
+        return any(
+            item.inbound.addressed and self.workspaces.origin(item).planning for item in unanswered
+        )
 
     @property
     def idle(self) -> bool:
@@ -194,6 +211,7 @@ class Conversation:
         """Give the waiting input to a turn, as far as that is possible now."""
         try:
             self._remove_closed_turn()
+            self.plans.mark_revisions(self._queue)
             if self.turn:
                 self._feed_turn(self.turn)
                 self._announce_held_jobs(self.turn)
@@ -328,6 +346,13 @@ class Conversation:
         self.dispatch()
 
     @queued
+    def withdraw(self, item: InboxItem, notice: Notice, *answered: InboxItem) -> None:
+        """Take input out of the queue. The notice is its last word, and that of `answered` too."""
+        self._queue.remove(lambda waiting: waiting is item)
+        self._outbox.reply([item, *answered], notice)
+        self.dispatch()
+
+    @queued
     def drop_job(self, job: int) -> None:
         """Drop the waiting input of a job that has been cancelled."""
         waiting = self._queue.remove(lambda item: item.inbound.job == job)
@@ -356,7 +381,7 @@ class Conversation:
         backlog = self._queue.message_count + (turn.machine.unseen if turn else 0)
         if self._admission.refuse_message(item, backlog):
             return True
-        if turn and inbound.addressed and not turn.inputs.unattended:
+        if turn and inbound.addressed and not (turn.inputs.unattended or inbound.queued):
             approvals.remind(inbound)
         return False
 
@@ -385,14 +410,18 @@ class Conversation:
     def _open_turn(self) -> None:
         self._queue.remove(self._admission.refuse_over_budget)  # a budget can run out meanwhile
         self._apply_thread_changes()
+        self.plans.mark_revisions(self._queue)  # /resume may have returned to the plan's thread
         if not (self._queue.has_ready_input and self._slot.acquire()):
             return
         keys: list[tuple[Origin, str | None, int | str | None]] = []
         candidates: list[InboxItem] = []
 
         def matches_first(item: InboxItem) -> bool:
-            # A review has a turn to itself, and a retry shares one only with the same retry.
-            group = item.inbound.repeats if item.inbound.review is None else item.id
+            # A review or queued text has a turn to itself. A retry shares one with the same retry.
+            is_alone = item.inbound.review is not None or (
+                item.inbound.queued and not item.inbound.repeats
+            )
+            group = item.id if is_alone else item.inbound.repeats
             keys.append((self.workspaces.origin(item), self.rights.guest(item), group))
             candidates.append(item)
             return (
@@ -413,6 +442,8 @@ class Conversation:
             self._outbox.reply(items, _bug_notice(items))
             self.dispatch()
         else:
+            self.plans.turn_opened(self.turn.id, origin, items)
+            self.plans.mark_revisions(self._queue)
             self.turn.add_input(items)
 
     def _apply_thread_changes(self) -> None:
@@ -494,4 +525,5 @@ def _needs_new_turn(item: InboxItem) -> bool:
     An agent takes a skill or a review only at the start of a run. A retry must be its turn's first
     input, because that is how it finds the tool calls of the turn that it repeats.
     """
-    return bool(item.inbound.skill or item.inbound.repeats) or item.inbound.review is not None
+    inbound = item.inbound
+    return bool(inbound.queued or inbound.skill or inbound.repeats) or inbound.review is not None

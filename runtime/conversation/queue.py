@@ -77,7 +77,8 @@ class InputQueue:
     @property
     def continuation(self) -> InboxItem | None:
         """The oldest message, if it continues one that has already left the queue."""
-        oldest = next((item for item in self._items if item.inbound.kind is Kind.MESSAGE), None)
+        messages = (item for item in self._items if item.inbound.kind is Kind.MESSAGE)
+        oldest = next((item for item in messages if not item.inbound.queued), None)
         return oldest if oldest and oldest.inbound.continues else None
 
     def has_input_before(self, inbox_id: int) -> bool:
@@ -212,11 +213,12 @@ def _may_share_turn(
 
     A job opens a turn of its own. But a reminder joins a running turn of the same person, so that
     a long turn does not make it late. An event that the rate limit has held never joins the turn of
-    later input, because the keys of a turn's tool calls are made from its oldest input.
+    later input, because the keys of a turn's tool calls are made from its oldest input. Queued text
+    stays behind without holding up the messages that steer the running turn.
     """
     inbound = item.inbound
     if running:
-        if item.id < running[0].id:
+        if item.id < running[0].id or inbound.queued:
             return False
         same_person = (other.inbound.person == inbound.person for other in (*running, *taken))
         return inbound.kind is not Kind.JOB or (inbound.addressed and all(same_person))

@@ -105,6 +105,8 @@ class ScheduleTool:
         if unknown := sorted(given.keys() - _ARGUMENTS.keys()):
             raise BadCall("unknown_argument", name=unknown[0][:40], known=", ".join(_ARGUMENTS))
         match given.get("action", "add" if "prompt" in given else None):
+            case "add" | "cancel" if caller.origin.planning:
+                raise BadCall("schedule_in_plan")
             case "add":
                 return await self._add(_parse_prompt(given), Timing.from_arguments(given), caller)
             case "cancel":

@@ -83,12 +83,17 @@ class McpManager:
 
     def is_repeatable(self, call: ToolCall) -> bool:
         """Return whether the tool's server has marked it as read-only or idempotent."""
+        return self._has_mark(call, "repeatable")
+
+    def is_read_only(self, call: ToolCall) -> bool:
+        """Return whether the tool's server has marked it as read-only."""
+        return self._has_mark(call, "read_only")
+
+    def _has_mark(self, call: ToolCall, mark: str) -> bool:
         if not (source := self._sources.get(call.namespace)):
             return False
         name = tools.tool_names(source.listing).get(call.name)
-        return any(
-            tool["name"] == name and "repeatable" in tool for tool in source.listing["tools"]
-        )
+        return any(tool["name"] == name and mark in tool for tool in source.listing["tools"])
 
     async def call(self, call: ToolCall) -> ToolResult:
         source = self._sources.get(call.namespace)

@@ -54,6 +54,9 @@ def entries(source: str, listed: Iterable[object]) -> Iterator[ToolEntry]:
                 "repeatable": True
             }:
                 entry["repeatable"] = True
+        match tool:
+            case {"annotations": {"readOnlyHint": True}} | {"read_only": True}:
+                entry["read_only"] = True
         yield entry
 
 

@@ -121,6 +121,8 @@ class PromptBuilder:
         text = element("channel", attributes, "\n".join(filter(None, body)))
         if inbound.received:
             text += "\n" + wrap("received", {}, inbound.received)
+        if inbound.goes_ahead:
+            text += "\n" + self.note("go_ahead")
         if inbound.permission:
             text += "\n" + self.note("allowed_late", request=inbound.permission.request)
         files = tuple(file.path for file in inbound.attachments if file.path)

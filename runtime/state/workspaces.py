@@ -51,6 +51,10 @@ class Workspaces:
 
     def origin(self, item: InboxItem) -> Origin:
         """Return the project, folder and thread that a turn for this input would use now."""
+        origin = self._place(item)
+        return replace(origin, planning=True) if item.inbound.planning else origin
+
+    def _place(self, item: InboxItem) -> Origin:
         state, origin = self._threads.state, item.inbound.origin
         if self._projects.only_default:
             folder, first_turn = str(self._projects.default), (origin or state).first_turn

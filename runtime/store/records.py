@@ -41,6 +41,15 @@ class ThreadChange(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
+class OpenPlan:
+    """A /plan that nobody has yet gone ahead with or dropped."""
+
+    turn: int  # the turn that writes its latest version
+    origin: Origin
+    ready: bool = False  # that turn has given its answer
+
+
+@dataclass(frozen=True, slots=True)
 class ConversationState:
     """The stored state of one chat or topic: its thread, its choices and its token counts."""
 
@@ -61,6 +70,7 @@ class ConversationState:
     moves: tuple[WorktreeChange, ...] = ()  # the latest, and any that queued input still needs
     default_model: str | None = None  # the last turn's model, if none was chosen
     context: ContextUsed | None = None  # how full the context was after the last request
+    plan: OpenPlan | None = None
 
     def folder_for(self, folder: Path, at: int) -> Path:
         """Return the folder for the input with id `at`: the project's, or its /branch worktree."""

@@ -136,9 +136,8 @@ def _conversations(db: Session) -> Iterator[ConversationState]:
                 yield _CONVERSATION.validate_python(fields)
             except ValueError:
                 log.warning("The grants and waiting switches of %s cannot be read.", row.id)
-                yield _CONVERSATION.validate_python(
-                    fields | {"grants": [], "switches": [], "moves": [], "context": None}
-                )
+                fields |= {"grants": [], "switches": [], "moves": [], "context": None, "plan": None}
+                yield _CONVERSATION.validate_python(fields)
 
 
 def _event_batches(db: Session, since: str) -> Iterator[tuple[str, float]]:

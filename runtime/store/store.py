@@ -268,8 +268,10 @@ class Store:
         columns = deliveries.intent_columns(entry.delivery)
         self._write(_SET_DELIVERY, row=entry.delivery.id, **columns)
 
-    async def last_final(self, conversation: Address) -> OutboxEntry | None:
-        """Return the conversation's most recent final answer, whether or not it was delivered."""
+    async def last_final(
+        self, conversation: Address, turn: int | None = None
+    ) -> OutboxEntry | None:
+        """Return the last final answer of a conversation or one of its turns, delivered or not."""
         query = (
             select(DeliveryRow)
             .join(TurnRow, col(TurnRow.id) == DeliveryRow.turn_id)
@@ -278,6 +280,8 @@ class Store:
             .order_by(col(TurnRow.id).desc(), col(DeliveryRow.id).desc())
             .limit(1)
         )
+        if turn is not None:
+            query = query.where(TurnRow.id == turn)
         row = await self.writer.call(lambda db: db.exec(query).first())
         return deliveries.read(row) if row else None
 

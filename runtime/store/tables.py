@@ -92,6 +92,9 @@ class ConversationRow(Base, table=True):
     context: dict[str, Any] | None = _optional(
         "Internal. How full the model's context was after the last request", sa_type=JSON
     )
+    plan: dict[str, Any] | None = _optional(
+        "Internal. The /plan that waits for Go ahead or Drop", sa_type=JSON
+    )
 
 
 class ArchivedThreadRow(Base, table=True):

@@ -38,6 +38,8 @@ class CallingTurn(Protocol):
 
     @property
     def items(self) -> Sequence[InboxItem]: ...
+    @property
+    def planning(self) -> bool: ...
     def role(self) -> Role: ...
     def context(self) -> Context: ...
 
@@ -169,9 +171,14 @@ class ToolDispatcher:
     ) -> ToolResult | None:
         """Ask for any approval that the call needs. Return a refusal, or None to proceed."""
         request = _approval_request(call)
+        warnings = []
         if not repeatable and any(item.restored for item in turn.items):
-            note = notices.words(notices.FROM_A_BACKUP, self._templates)
-            details = (*request.details, ("Note", note))
+            warnings.append(notices.FROM_A_BACKUP)
+        if turn.planning and not (self._mcp_tools and self._mcp_tools.is_read_only(call)):
+            warnings.append(notices.TOOL_IN_PLAN)
+        if warnings:
+            notes = (("Note", notices.words(warning, self._templates)) for warning in warnings)
+            details = (*request.details, *notes)
             decision = await turn.approvals.confirm(request.title, details)
         elif approval:
             decision = await turn.approvals.approve(request)

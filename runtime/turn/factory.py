@@ -24,7 +24,13 @@ class TurnFactory:
         self._services = services
 
     def setup(
-        self, state: ConversationState, handle: AgentHandle, folder: Path, guest: str | None = None
+        self,
+        state: ConversationState,
+        handle: AgentHandle,
+        folder: Path,
+        guest: str | None = None,
+        *,
+        planning: bool = False,
     ) -> tuple[Setup, str]:
         """Return the setup with which that agent works in that folder, and its fingerprint."""
         is_other_agents = state.chosen_agent not in (None, handle.agent.name)
@@ -32,6 +38,7 @@ class TurnFactory:
             state = replace(state, model=None, effort=None)
         channel = self._services.channels[state.address]
         setup, fingerprint = self._services.prompts.setup(state, handle.agent, channel, folder)
+        setup = replace(setup, planning=planning)
         return replace(setup, read_only=True, grants=()) if guest else setup, fingerprint
 
     def open(self, items: Sequence[InboxItem], origin: Origin, guest: str | None) -> TurnRunner:
@@ -43,7 +50,7 @@ class TurnFactory:
         review = _review_request(items, handle)
         rules, setup = (
             self._rules(state.address, review),
-            self.setup(state, handle, workspace, guest),
+            self.setup(state, handle, workspace, guest, planning=origin.planning),
         )
         turn = store.open_turn(state.address, rules.mode, agent=handle.agent.name, origin=origin)
         plan = TurnPlan(turn, rules, handle, *setup, origin, guest, review)
@@ -58,7 +65,7 @@ class TurnFactory:
         review = _review_request(items, handle)
         rules, setup = (
             self._rules(state.address, review),
-            self.setup(state, handle, workspace, guest),
+            self.setup(state, handle, workspace, guest, planning=origin.planning),
         )
         plan = TurnPlan(stored.id, rules, handle, *setup, origin, guest, review)
         sent = [entry for entry in stored.deliveries if entry.delivery.intent is not Intent.NOTICE]

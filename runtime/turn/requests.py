@@ -56,6 +56,10 @@ class TurnRequests:
     def items(self) -> list[InboxItem]:
         return self._inputs.items
 
+    @property
+    def planning(self) -> bool:
+        return self._plan.origin.planning
+
     def role(self) -> Role:
         return self._inputs.role()
 

@@ -36,6 +36,7 @@ from .context import TurnPlan, TurnScope, TurnServices
 from .effects import EndTurn, Outcome, RunReason
 from .inputs import TurnInputs, is_addressed_message
 from .machine import TurnMachine
+from .plan_offer import PlanOffer
 from .recorder import TurnRecorder
 from .requests import AgentRequest, TurnRequests
 from .run_state import RunState
@@ -59,6 +60,7 @@ class TurnRunner:
         self.unanswered: list[InboxItem] = []  # once closed: the input that needs another turn
         self._recorder = TurnRecorder(services.store, plan.id, plan.address)
         self.requests = TurnRequests(plan, machine, self.inputs, self._recorder, scope, services)
+        self._plan_offer = PlanOffer(plan, scope.threads, services)
         self._scope = scope
         self._services = services
         self._events = scope.events
@@ -276,7 +278,7 @@ class TurnRunner:
             case effects.AbortRun() if run:
                 run.abort()
             case effects.Deliver(delivery):
-                self._deliver(delivery)
+                self._deliver(self._plan_offer.add_to(delivery))
             case effects.Promote(final):
                 outbox.promote(self._entries[final.id], final)
             case effects.DropUnsent():
@@ -300,6 +302,9 @@ class TurnRunner:
         if self.plan.guest and not self.plan.agent.agent.abilities.guests:
             notice = notices.no_guests(self.plan.agent.agent.title)
             return events.RuntimeFailure(notice, "the agent takes no guests")
+        if self.plan.origin.planning and not self.plan.agent.agent.abilities.planning:
+            notice = notices.no_planning(self.plan.agent.agent.title)
+            return events.RuntimeFailure(notice, "the agent cannot be kept read-only")
         return None
 
     def _start_run(self, reason: RunReason, inbox_ids: Sequence[int]) -> None:
@@ -353,6 +358,8 @@ class TurnRunner:
         plan, prompts, items = self.plan, self._services.prompts, self.inputs.items
         if plan.guest and not plan.setup.assistant:
             yield prompts.note("guest")
+        if plan.origin.planning:
+            yield prompts.note("planning" if self._plan_offer.applies else "read_only")
         has_origin = any(item.inbound.origin for item in items)
         if has_origin and self._scope.workspaces.has_left(plan.origin) and not plan.setup.assistant:
             yield prompts.note("job_moved", folder=plan.origin.folder)
@@ -422,6 +429,8 @@ class TurnRunner:
         ]
         if ending.outcome is Outcome.ANSWERED and not self.machine.attempts.reminders:
             steps.append(partial(self._track_reminders, reminded=False))
+        if ending.outcome is Outcome.ANSWERED:
+            steps.append(self._plan_offer.turn_answered)
         if ending.outcome is Outcome.STOPPED:
             steps.append(self.requests.approvals.withdraw_open_cards)
         for step in steps:  # an exception in one step must not prevent the others

@@ -85,6 +85,9 @@ class Setup:
     # Set in the assistant profile. The model gets these instructions and toolsets and nothing else:
     # no shell, no files, and nothing that tells it about the machine, not even `workspace`.
     assistant: bool = False
+    # Set for /plan. The run reads what a member's run reads, and writes only temporary files. It
+    # cannot reach commands or sub-agents that other runs have left running.
+    planning: bool = False
 
 
 # Orders. If an order has an `id`, every report that answers it carries that id.
@@ -601,6 +604,8 @@ class McpTools(Protocol):
     def required_role(self, call: ToolCall) -> Role: ...
 
     def is_repeatable(self, call: ToolCall) -> bool: ...
+
+    def is_read_only(self, call: ToolCall) -> bool: ...
 
     async def call(self, call: ToolCall) -> ToolResult:
         """Execute a tool call. A failure is returned as a result, and never raised."""

@@ -55,6 +55,7 @@ class AgentAbilities:
     handoff: bool = False  # `HandOff`
     guests: bool = False  # the agent obeys `Setup.read_only`
     assistant: bool = False  # the agent obeys `Setup.assistant`
+    planning: bool = False  # the agent obeys `Setup.planning`
 
 
 class Agent(ABC):

@@ -24,6 +24,7 @@ class Approval:
     details: tuple[tuple[str, str], ...]  # (label, text to be shown in full and verbatim)
     grant: Grant
     commits_in: Path | None = None  # for a git commit: the folder whose changes the chat lists
+    changes_files: bool = True  # False if it only lets something be read, or a host be reached
 
 
 class Verdict(StrEnum):

@@ -106,6 +106,7 @@ class Origin:
     project_folder: str
     folder: str  # the project's folder, or one of its worktrees
     first_turn: int  # which of the chat's conversations, and so which thread
+    planning: bool = False  # the turn was read-only for /plan, and so is whatever it causes
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +150,9 @@ class Inbound:
     origin: Origin | None = None  # the origin of the turn that caused this input, if any
     permission: Permission | None = None
     repeats: str | None = None  # the `request` of the earlier input that this one retries
+    queued: bool = False  # it waits for a turn of its own, and later messages may steer past it
+    planning: bool = False  # it asks for a plan or revises one, so its turn is read-only
+    goes_ahead: bool = False  # it is a person's "Go ahead" for the plan
 
     @property
     def request(self) -> str:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from ..config import AgentOptions
+from ..types.agent import Setup
 from ..utils import secrets
 from ..utils.errors import LastwordError
 from ..utils.home import Home
@@ -189,6 +190,24 @@ class Policy:
             pass_env=(),
             withheld=self.pass_env,
         )
+
+    def for_planning(self) -> Self:
+        """Return the policy for a /plan turn, which writes only temporary files, whatever the mode.
+
+        The caches stay writable, because many tools cannot even list or check without them.
+        """
+        return replace(
+            self,
+            mode="read-only",
+            readable=(*self.readable, *self.writable),
+            writable=(self.temp, self.cache),
+        )
+
+    def for_setup(self, setup: Setup) -> Self:
+        """Return the policy for one run, which is narrower for a guest's turn and for a plan."""
+        if setup.read_only:
+            return self.for_guests(setup.conversation)
+        return self.for_planning() if setup.planning else self
 
     def with_read_only(self, paths: Iterable[Path]) -> Self:
         """Return a policy in which these paths are read-only. A whole workspace stays writable."""

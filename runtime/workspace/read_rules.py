@@ -44,6 +44,11 @@ def grant_for(paths: Iterable[Path]) -> Grant:
     return Grant(_GRANT + _SEPARATOR.join(names), f"read {', '.join(names)}")
 
 
+def is_grant(grant: Grant) -> bool:
+    """Return whether all that a grant gives is reading."""
+    return grant.key.startswith(_GRANT)
+
+
 def resolve(
     policy: Policy, workspace: Path, repositories: list[Repository], grants: Collection[Grant]
 ) -> ReadRules:
@@ -96,9 +101,8 @@ def paths_except(folder: Path, kept: Collection[Path]) -> Iterator[Path]:
 
 def granted_paths(grants: Collection[Grant]) -> Iterator[Path]:
     """Yield the paths that these grants let commands read."""
-    for grant in grants:
-        if grant.key.startswith(_GRANT):
-            yield from map(Path, grant.key.removeprefix(_GRANT).split(_SEPARATOR))
+    for grant in filter(is_grant, grants):
+        yield from map(Path, grant.key.removeprefix(_GRANT).split(_SEPARATOR))
 
 
 def _git_folders(policy: Policy, workspace: Path, repositories: list[Repository]) -> Iterator[Path]:

@@ -40,6 +40,8 @@ BUILT_IN = {
         moves=True,
     ),
     "stop": Command(GUEST, GUEST, r"Stopped|^Nothing (is|of yours is) running"),
+    "queue": Command(GUEST, GUEST, "^Nothing is queued"),
+    "plan": Command(MEMBER, MEMBER, "^No plan is open"),
     "status": Command(GUEST, GUEST, "Workspace: "),
     "jobs": Command(
         GUEST,

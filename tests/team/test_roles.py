@@ -14,6 +14,8 @@ COMMANDS = {
     "start": ("guest", "guest"),
     "help": ("guest", "guest"),
     "stop": ("guest", "guest"),
+    "queue": ("guest", "guest"),
+    "plan": ("member", "member"),
     "status": ("guest", "guest"),
     "jobs": ("guest", "guest"),
     "last": ("guest", "guest"),

@@ -8,7 +8,7 @@ class PuppetAgent(FakeAgent):
     """A fake agent that records its runs, and through which a test can report any event."""
 
     name = "puppet"
-    abilities = AgentAbilities(steer=True, guests=True, background=True)
+    abilities = AgentAbilities(steer=True, guests=True, background=True, planning=True)
 
     def __init__(self, model):
         super().__init__(model)

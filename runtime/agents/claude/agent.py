@@ -34,7 +34,13 @@ class Claude(Agent):
 
     name = "claude"
     abilities = AgentAbilities(
-        steer=True, compact=True, background=True, models=True, guests=True, assistant=True
+        steer=True,
+        compact=True,
+        background=True,
+        models=True,
+        guests=True,
+        assistant=True,
+        planning=True,
     )
 
     def __init__(

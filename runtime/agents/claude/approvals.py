@@ -80,7 +80,8 @@ def for_command(
             [command_line, str(workspace), cards.access_key(description)],
             f"{cards.command_label(command_line)} ({description})",
         )
-    approval = Approval(cards.RUN_TITLE, cards.shown_details(details), grant)
+    writes = bool(extra.paths or extra.grants)
+    approval = Approval(cards.RUN_TITLE, cards.shown_details(details), grant, changes_files=writes)
     commits = (
         repository and repository.grant in extra.grants and cards.GIT_COMMIT.search(command_line)
     )
@@ -98,7 +99,7 @@ def for_file_read(path: Path, policy: Policy) -> Approval:
         grant = read_rules.grant_for([path])
     else:
         grant = cards.exact_grant(["read", str(path)], f"read {path} with a file tool")
-    return Approval("Read this?", cards.shown_details(details), grant)
+    return Approval("Read this?", cards.shown_details(details), grant, changes_files=False)
 
 
 def _grant_for_any_command(extra: ExtraAccess, policy: Policy) -> Grant | None:

@@ -106,11 +106,10 @@ class ClaudeEnvironment:
         return self.network.run(self.policy_for(setup), setup, self.bwrap, approve)
 
     def policy_for(self, setup: Setup) -> Policy:
-        """Return the policy for a run's workspace, narrowed if the run is a guest's."""
+        """Return the policy for a run's workspace, narrowed for a guest's turn or a plan."""
         if self.policy.assistant:
             return self.policy
-        policy = self.policy.with_workspace(setup.workspace)
-        return policy.for_guests(setup.conversation) if setup.read_only else policy
+        return self.policy.with_workspace(setup.workspace).for_setup(setup)
 
     @property
     def bwrap(self) -> str:

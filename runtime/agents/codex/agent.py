@@ -40,6 +40,7 @@ class Codex(Agent):
         handoff=True,
         guests=True,
         assistant=True,
+        planning=True,
     )
 
     def __init__(

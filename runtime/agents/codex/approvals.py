@@ -28,7 +28,8 @@ def exact_match(title: str, details: cards.Details, scope: object, label: str) -
 
 def for_command(request: schema.CommandApprovalParams, params: ThreadParams) -> Approval:
     """Return the approval for a command, noting the checkout in which it commits, if any."""
-    approval = _command_card(request, params)
+    writes = _may_write(request.get("additionalPermissions") or {})
+    approval = replace(_command_card(request, params), changes_files=writes)
     command_line = _command_line(request)
     if not (commit := cards.GIT_COMMIT.search(command_line)):
         return approval
@@ -123,7 +124,7 @@ def for_permissions(
     approval = exact_match("Allow this access for the turn?", details, requested, description)
     if approval.grant.key not in params.granted and repository and repository.can_be_guarded():
         return _for_git(approval, repository, params, narrow=bool(narrow))
-    return approval
+    return replace(approval, changes_files=_may_write(requested))
 
 
 def for_file_change(
@@ -205,6 +206,12 @@ def _read_only_paths(requested: schema.PermissionProfile, params: ThreadParams) 
     if _wants_network(requested) or any(mode != "read" for mode, _ in _paths(requested)):
         return []
     return cards.shareable_paths(params.policy, (path for _, path in _paths(requested)))
+
+
+def _may_write(requested: schema.PermissionProfile) -> bool:
+    """Return whether a request asks to write. One that names no access asks for all of it."""
+    modes = {mode for mode, _ in _paths(requested)}
+    return modes != {"read"} if modes else not _wants_network(requested)
 
 
 def _wants_network(requested: schema.PermissionProfile) -> bool:

@@ -63,13 +63,13 @@ class CodexSandbox:
         return self._current_policy()
 
     def for_setup(self, setup: Setup) -> "CodexSandbox":
-        """Return this sandbox, or a narrower one for a guest's turn. Raises `LastwordError`."""
-        if not setup.read_only or setup.assistant:
+        """Return this sandbox, or a narrower one for a guest or a plan. Raises `LastwordError`."""
+        if not (setup.read_only or setup.planning) or setup.assistant:
             return self
         self.policy.prepare()  # The guest's temp folder is inside the shared one.
         limited = copy.copy(self)
-        guest_policy = self.policy.for_guests(setup.conversation)
-        limited._current_policy = lambda: guest_policy
+        narrower = self.policy.for_setup(setup)
+        limited._current_policy = lambda: narrower
         limited.options = self.options.model_copy(update={"trust_projects": False})
         return limited
 

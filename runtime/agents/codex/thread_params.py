@@ -14,13 +14,9 @@ from .sandbox import CodexSandbox
 from .schema import Json
 
 _SYSTEM = Path("/etc/codex")
-_NOT_FOR_GUESTS = {
-    "features.apps": False,
-    "features.plugins": False,
-    # A sub-agent that an earlier turn started has that turn's sandbox.
-    "features.multi_agent": False,
-    "agents.enabled": False,
-}
+_NO_CONNECTORS = {"features.apps": False, "features.plugins": False}
+# A sub-agent that an earlier turn started has that turn's sandbox.
+_NO_SUB_AGENTS = {"features.multi_agent": False, "agents.enabled": False}
 
 
 @dataclass(frozen=True)
@@ -36,6 +32,7 @@ class ThreadParams:
     policy: Policy
     hosts: HostAccess
     scripts: LaunchScripts
+    planning: bool = False
 
     def is_enforced_by(self, sandbox: schema.SandboxPolicy) -> bool:
         """Return whether the sandbox that Codex reports is no wider than these parameters."""
@@ -70,11 +67,12 @@ def build(
     sandbox = sandbox.for_setup(setup)
     access, allowed = sandbox.for_thread(config, setup, known)
     opens_in, trusted = project_config.thread_params(sandbox, config, workspace, access.reading)
-    if setup.read_only or not sandbox.options.mcp_servers:
+    is_narrowed = setup.read_only or setup.planning
+    if is_narrowed or not sandbox.options.mcp_servers:
         servers = {name: {"enabled": False} for name in config.get("mcp_servers") or {}}
         allowed |= {"mcp_servers": servers}
-    if setup.read_only:
-        allowed |= _NOT_FOR_GUESTS
+    if is_narrowed:
+        allowed |= _NO_CONNECTORS | _NO_SUB_AGENTS
         # A saved rule would give a command the access that it names, and nobody would be asked.
         if any(any(folder.glob("rules/*.rules")) for folder in (sandbox.codex_home, _SYSTEM)):
             allowed["features.exec_permission_approvals"] = False
@@ -90,4 +88,5 @@ def build(
         policy,
         network.hosts(policy, setup),
         network.scripts(policy, setup),
+        setup.planning,
     )

@@ -50,8 +50,7 @@ class ThreadLoader:
         """Return the thread for a run: the existing one, or a new one with its history."""
         plain = await self.server.wants_plain_tools(setup.model)
         thread = await self.resume(setup, oldest_input, busy=busy)
-        # A guest must not type into a command that still runs, so it stays in the old thread.
-        must_separate = busy and thread and (setup.read_only or thread.params.read_only)
+        must_separate = busy and thread and not _may_share_commands(setup, thread.params)
         if thread and not (setup.outdated or must_separate) and thread.plain == plain:
             self._set_title(thread, setup.title)
             return thread
@@ -169,8 +168,9 @@ class ThreadLoader:
                     raise
                 await self._clock.wait(0.1)
         # Codex ignores the config for a thread that it still has loaded.
-        if setup.read_only and not thread.params.is_enforced_by(opened["sandbox"]):
-            raise RpcError("it kept a wider sandbox than a guest's")
+        is_narrowed = setup.read_only or setup.planning
+        if is_narrowed and not thread.params.is_enforced_by(opened["sandbox"]):
+            raise RpcError("it kept a wider sandbox than this turn may have")
         thread.plain = await asyncio.to_thread(history.has_plain_tools, thread.file)
 
     async def _recall_inputs(self, thread: CodexThread, oldest: int) -> None:
@@ -189,6 +189,14 @@ class ThreadLoader:
             if not page["nextCursor"]:
                 return
             request["cursor"] = page["nextCursor"]
+
+
+def _may_share_commands(setup: Setup, params: ThreadParams) -> bool:
+    """Return whether a run may use a thread in which commands are still running.
+
+    Such a thread cannot be given another sandbox, and the run could type into those commands.
+    """
+    return not (setup.read_only or params.read_only) and setup.planning == params.planning
 
 
 async def read_history(file: Path) -> CodexHistory:

@@ -175,6 +175,8 @@ class WorkerSession:
             return order
         if order.setup.read_only and not local.abilities.guests:
             raise LastwordError(notices.words(notices.no_guests(local.title)))
+        if order.setup.planning and not local.abilities.planning:
+            raise LastwordError(notices.words(notices.no_planning(local.title)))
         workspace = self._folders.workspace(order.setup.workspace)
         order = replace(order, setup=replace(order.setup, workspace=workspace))
         if isinstance(order, Start):

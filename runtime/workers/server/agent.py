@@ -34,7 +34,9 @@ from .pool import WorkerPool
 from .scheduler import Placement, RunScheduler
 
 # Used until a worker has described its agents. The worker refuses what its agent cannot do.
-_UNKNOWN = AgentInfo("default", "The agent", AgentAbilities(steer=True, guests=True), "")
+_UNKNOWN = AgentInfo(
+    "default", "The agent", AgentAbilities(steer=True, guests=True, planning=True), ""
+)
 
 
 @dataclass

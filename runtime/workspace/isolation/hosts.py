@@ -120,8 +120,9 @@ class HostAccess:
     async def _ask(self, run: _Run, host: Destination) -> bool:
         where = "Port of this machine" if host.name == THIS_MACHINE else "Host"
         details = ((where, str(host)), (REMEMBERED, "any command may connect to it"))
+        approval = Approval("Let a command connect?", details, host.grant, changes_files=False)
         with run.pause():
-            verdict = await run.approve(Approval("Let a command connect?", details, host.grant))
+            verdict = await run.approve(approval)
         if verdict is Verdict.GRANTED:
             self._granted.add(host.grant.key)
         return verdict is not Verdict.DENIED

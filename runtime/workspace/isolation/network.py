@@ -42,8 +42,8 @@ class CommandNetwork:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def scripts(self, policy: Policy, setup: Setup) -> LaunchScripts:
-        owner = (self._agent, os.getpid(), setup.conversation, setup.workspace, setup.read_only)
-        return LaunchScripts.of(policy.launch, *owner)
+        owner = (self._agent, os.getpid(), setup.conversation, setup.workspace)
+        return LaunchScripts.of(policy.launch, *owner, setup.read_only, setup.planning)
 
     def hosts(self, policy: Policy, setup: Setup) -> HostAccess:
         if policy.assistant:
