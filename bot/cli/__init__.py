@@ -14,7 +14,7 @@ import typer
 
 from ..runtime.utils import platform
 from ..runtime.utils.errors import LastwordError
-from . import evals, maintenance, notify, reports, run, setup
+from . import evals, maintenance, notify, reports, run, service, setup
 
 _STARTUP_S = 5
 
@@ -25,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (setup, run, notify, reports, evals, maintenance):
+for module in (setup, run, service, notify, reports, evals, maintenance):
     app.add_typer(module.commands)
 
 

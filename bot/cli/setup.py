@@ -1,6 +1,7 @@
 """The commands that set a bot up and check it: `init`, `login` and `doctor`."""
 
 import os
+import sys
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -77,8 +78,25 @@ def init(
         profile=profile,
         force=force,
         set_up_agent=partial(_set_up_agent, method=login, replace_login=False),
+        offer_service=_offer_service,
     )
     descriptor.set_up(wizard)
+
+
+def _offer_service() -> bool:
+    """Ask a person at a terminal whether to install the service, and return whether it runs."""
+    from ..runtime.utils.console import ask
+    from ..service.systemd import Service, has_user_manager
+
+    if not (sys.stdin.isatty() and has_user_manager()):
+        return False
+    question = "Start the bot now as a service, so that it keeps running? [y/N]"
+    later = "`lastword service install` does that later."
+    if ask(question, str.lower, instead=later) not in ("y", "yes"):
+        return False
+    bot = load_bot(None)
+    Service(bot.home).install(bot.read_settings(), None)
+    return True
 
 
 def _refuse_flags_of_other_channels(channel: str, given: set[str]) -> None:

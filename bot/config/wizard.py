@@ -38,6 +38,7 @@ class Wizard(Generic[Options]):
         wizard.offer_voice()
         wizard.write_config(values)
     wizard.log_agent_in()
+    wizard.finish(how_to_write)
     """
 
     channel: ChannelDescriptor[Options]
@@ -49,6 +50,7 @@ class Wizard(Generic[Options]):
     profile: str | None
     force: bool
     set_up_agent: Callable[[str], None]  # takes the agent's name
+    offer_service: Callable[[], bool]  # returns whether the bot now runs as a service
     _is_extending: bool = field(default=False, init=False)
     _settings: settings.Settings = field(init=False)
     _agent_section: dict[str, str] = field(init=False)
@@ -163,6 +165,13 @@ class Wizard(Generic[Options]):
         """Run the default agent's set-up step, such as Codex's login."""
         if not self._is_extending:
             self.set_up_agent(self.agent or self._settings.agent.name)
+
+    def finish(self, how_to_write: str) -> None:
+        """Offer to run the bot as a service, and say what to do next."""
+        if self.offer_service():
+            say(f"Ready. Now {how_to_write}")
+        else:
+            say(f"Ready. Start the bot with `lastword run`, and {how_to_write}")
 
     def _section_of(self, parsed: settings.Settings) -> Options:
         options: Options = getattr(parsed, self.channel.name)

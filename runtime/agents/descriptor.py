@@ -79,6 +79,10 @@ class AgentDescriptor(ABC):
 
     # The command line
 
+    def variables(self, env: Mapping[str, str]) -> Sequence[str]:
+        """Return the names of the variables that configure it, for `lastword service` to save."""
+        return ()
+
     def set_up(self, context: AgentContext, method: str | None, *, replace_login: bool) -> None:
         """Run the agent's step of `lastword init`, which is also all of `lastword login`."""
         return

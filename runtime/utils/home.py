@@ -88,6 +88,11 @@ class Home:
         """The file with a digest of each setting that the running bot uses."""
         return self.path / "running.json"
 
+    @property
+    def service_variables(self) -> Path:
+        """The file with the environment variables that the bot gets as a systemd service."""
+        return self.path / "service.env"
+
     def create(self) -> None:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

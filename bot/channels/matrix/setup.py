@@ -45,7 +45,7 @@ def set_up(wizard: Wizard[MatrixOptions]) -> None:
     wizard.log_agent_in()
     if problem:
         raise LastwordError(problem)
-    say(f"Ready. Start the bot with `lastword run`, and open a direct chat with {options.user}")
+    wizard.finish(f"open a direct chat with {options.user}")
 
 
 def _ask_missing(wizard: Wizard[MatrixOptions]) -> dict[str, Any]:

@@ -47,7 +47,7 @@ def set_up(wizard: Wizard[TelegramOptions]) -> None:
     if given.token not in (None, options.token):
         say("The environment holds another bot token, which overrides this one. Unset it.")
     wizard.log_agent_in()
-    say(f"Ready. Start the bot with `lastword run`, and write to https://t.me/{bot.username}")
+    wizard.finish(f"write to https://t.me/{bot.username}")
 
 
 def _ask_token(

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 _SECRETS = (*_KEYS, "ANTHROPIC_FOUNDRY_API_KEY", "ANTHROPIC_CUSTOM_HEADERS")
+_CLOUD_PREFIXES = ("AWS_", "AZURE_", "CLOUD_ML_", "GOOGLE_")
 _AWS_SECRETS = ("AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
@@ -47,6 +48,13 @@ class ClaudeDescriptor(AgentDescriptor):
         home = Path(env.get("HOME") or Path.home())
         paths = (Path(env.get("CLAUDE_CONFIG_DIR") or home / ".claude"), home / ".claude.json")
         return [path.resolve() for path in paths if path.exists()]
+
+    def variables(self, env: Mapping[str, str]) -> Sequence[str]:
+        if not self.is_available(env):
+            return ()
+        prefixes = ("ANTHROPIC_", "CLAUDE_CODE_USE_", "CLAUDE_CODE_MAX_", "API_TIMEOUT_MS")
+        clouds = _CLOUD_PREFIXES if _key_variable(env) in _PROVIDERS else ()
+        return [name for name in env if name.startswith((*prefixes, *clouds))]
 
     def set_up(self, context: AgentContext, method: str | None, *, replace_login: bool) -> None:
         from ...utils.console import say

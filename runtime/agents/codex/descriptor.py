@@ -41,10 +41,7 @@ class CodexDescriptor(AgentDescriptor):
     def mask_secrets(self, env: Mapping[str, str]) -> None:
         from . import auth
 
-        codex_home, config = configured_home(env).resolve(), {}
-        with suppress(OSError, ValueError):  # Codex itself reports a broken config.
-            config = tomllib.loads((codex_home / "config.toml").read_text("utf-8"))
-        auth.mask_secrets(config, env, codex_home)
+        auth.mask_secrets(_codex_config(env), env, configured_home(env).resolve())
 
     def hidden_paths(self, env: Mapping[str, str]) -> Sequence[Path]:
         return [configured_home(env).resolve()]
@@ -55,6 +52,11 @@ class CodexDescriptor(AgentDescriptor):
     def trusted_paths(self, sections: Mapping[str, Any], policy: Policy) -> Sequence[Path]:
         trusted = policy.workspaces if sections["codex"].trust_projects else ()
         return [workspace / ".codex" for workspace in trusted]
+
+    def variables(self, env: Mapping[str, str]) -> Sequence[str]:
+        from . import auth
+
+        return ["CODEX_HOME", "OPENAI_BASE_URL", *auth.key_variables(_codex_config(env))]
 
     def set_up(self, context: AgentContext, method: str | None, *, replace_login: bool) -> None:
         from .setup import log_in
@@ -78,6 +80,12 @@ class CodexDescriptor(AgentDescriptor):
             is_valid_name=history.is_thread_file,
             exists=history.has_thread_file,
         )
+
+
+def _codex_config(env: Mapping[str, str]) -> dict[str, Any]:
+    with suppress(OSError, ValueError):  # Codex itself reports a broken config.
+        return tomllib.loads((configured_home(env) / "config.toml").read_text("utf-8"))
+    return {}
 
 
 def _sandbox(context: AgentContext) -> CodexSandbox:

@@ -1,0 +1,1 @@
+"""Runs a bot as a systemd user service, for `lastword service`."""
