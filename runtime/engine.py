@@ -14,7 +14,7 @@ from .approvals.turn import TurnApprovals
 from .channels import ChannelManager
 from .commands import people
 from .commands.base import CommandServices
-from .commands.registry import all_commands, visitor_commands
+from .commands.registry import all_commands, replaces_memory, visitor_commands
 from .config import AgentOptions, EventOptions, VoiceOptions
 from .conversation.background import BackgroundTracker
 from .conversation.conversation import ConversationServices
@@ -27,6 +27,8 @@ from .inbox import Inbox
 from .jobs import schedule_tool
 from .jobs.pending import PendingJobs
 from .jobs.scheduler import Scheduler
+from .memory import tool as remember_tool
+from .memory.memories import Memories
 from .outbox.audience import Audience
 from .outbox.outbox import Outbox
 from .outbox.status import StatusIndicator
@@ -110,8 +112,11 @@ class Engine:
         schedule = schedule_tool.ScheduleTool(
             jobs, store, templates, clock, access.is_visitor, offered=offered
         )
+        memories = Memories(store.memories, channels, enabled=not replaces_memory(config.commands))
+        offered = all(tool.name != remember_tool.NAME for tool in tools)
+        remember = remember_tool.RememberTool(memories, outbox, store, templates, offered=offered)
         prompts = PromptBuilder(
-            options, templates, [*schedule.tools, *tools], config.mcp_tools, clock
+            options, templates, [*schedule.tools, *remember.tools, *tools], config.mcp_tools, clock
         )
         visitor_slots = VisitorSlots(access)
         visitor_limits = VisitorLimits(
@@ -133,12 +138,14 @@ class Engine:
             channels=channels,
             conflicts=ConflictTracker(workspaces, outbox, store.memos, tasks),
             instructions=TurnInstructions(config.instructions, clock),
+            memories=memories,
             outbox=outbox,
             projects=config.projects,
             prompts=prompts,
             rate_limiter=SourceRateLimiter(
                 config.events.turns_per_hour, recovered.event_batches, store.memos, clock
             ),
+            remember_tool=remember,
             reminders=ReminderTracker(outbox),
             visitor_limits=visitor_limits,
             visitor_slots=visitor_slots,
@@ -198,6 +205,7 @@ class Engine:
             inbox=inbox,
             invitations=config.invitations,
             jobs=jobs,
+            memories=memories,
             outbox=outbox,
             projects=config.projects,
             store=store,

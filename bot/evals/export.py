@@ -6,6 +6,7 @@ import tomlkit
 
 from ..runtime import message_tool
 from ..runtime.jobs import schedule_tool
+from ..runtime.memory import tool as remember_tool
 from ..runtime.store.reports.history import TurnDetail
 from ..runtime.store.timeline import TurnEventKind
 from ..runtime.utils.errors import LastwordError
@@ -52,6 +53,7 @@ def _first_results(detail: TurnDetail) -> dict[str, str]:
         elif data["namespace"] == message_tool.NAMESPACE and data["name"] not in (
             message_tool.NAME,
             schedule_tool.NAME,
+            remember_tool.NAME,
         ):
             names[data["call"]] = data["name"]
     return results

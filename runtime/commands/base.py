@@ -17,6 +17,7 @@ from ..conversation.conversation import Conversation
 from ..erasure.service import ErasureService
 from ..inbox import Inbox
 from ..jobs.pending import PendingJobs
+from ..memory.memories import Memories
 from ..outbox.outbox import Outbox
 from ..store.records import InboxItem
 from ..store.store import Store
@@ -131,6 +132,7 @@ class CommandServices:
     inbox: Inbox
     invitations: InvitationService
     jobs: PendingJobs
+    memories: Memories
     outbox: Outbox
     projects: Projects
     store: Store

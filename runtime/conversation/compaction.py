@@ -67,5 +67,6 @@ class Compactor:
             threads.update(thread=thread, fingerprint=fingerprint)
 
         timeout_s = self._services.options.stall_timeout_s
+        threads.memory_held = None  # The summary may leave out any entry.
         await handle.compact(str(threads.state.address), setup, timeout_s, on_opened)
         threads.update(context=None)

@@ -72,6 +72,7 @@ class Eraser:
     async def delete_rows(self, erasure: Erasure) -> Erasure:
         """Do the first step, and return the erasure as it is then. Raises `LastwordError`."""
         self._access.forget_name(erasure.person)
+        self._store.memories.pop(erasure.person, None)
         if self._workers:
             holders = self._workers.possible_holders(erasure.chats)
             erasure.remaining += (WORKER + name for name in holders)

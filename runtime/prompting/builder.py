@@ -20,7 +20,7 @@ from ..utils.secrets import scrub
 from ..utils.text import shortened
 from ..utils.times import format_time
 from ..workspace.attachment_files import short_path
-from .envelope import element, escape_envelope, wrap
+from .envelope import element, escape_envelope, memory_note, wrap
 from .templates import PromptTemplates
 
 SEED_CHARS = 24_000  # of the transcript that a new thread starts with
@@ -161,6 +161,11 @@ class PromptBuilder:
         later, "your last answer did arrive" would be about the wrong answer.
         """
         return Input(_NOTE_IDS + turn, self.note(key))
+
+    def memory(self, entries: Sequence[str]) -> str:
+        """Return the note that holds a person's memory."""
+        introduction = self._templates("memory.note" if entries else "memory.note_empty")
+        return memory_note(introduction, entries)
 
     def reminder(self) -> str:
         """Return the note for a model that ended its run without answering."""

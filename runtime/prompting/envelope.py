@@ -5,16 +5,17 @@ Content is escaped so that it cannot close its envelope or forge another.
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from html import escape
 
 _TAGS = (
     *("channel", "lastword", "notify", "received"),
-    *("quote", "attachment", "transcript", "earlier", "sent", "call"),
+    *("quote", "attachment", "transcript", "earlier", "sent", "call", "remembered"),
 )
 _OPENING = re.compile(r"[<＜﹤]([^<＜﹤]*)")
 # Only Lastword's own tags are escaped, so that other code and markup reach the model unchanged.
 _ENVELOPE_TAG = re.compile(rf"[\W_]*(?:{'|'.join(_TAGS)})(?![\w-])", re.IGNORECASE)
+_MEMORY_NOTE = re.compile(r'<lastword about="memory">.*?</lastword>\n?', re.DOTALL)
 
 
 def escape_envelope(text: str) -> str:
@@ -35,6 +36,16 @@ def element(tag: str, attributes: Mapping[str, object], body: str) -> str:
 def wrap(tag: str, attributes: Mapping[str, object], text: str) -> str:
     """Return an element around untrusted text, which is escaped."""
     return element(tag, attributes, escape_envelope(text))
+
+
+def memory_note(introduction: str, entries: Iterable[str]) -> str:
+    """Return the note that gives the model a person's memory."""
+    lines = [introduction, *(wrap("remembered", {}, entry) for entry in entries)]
+    return element("lastword", {"about": "memory"}, "\n".join(lines))
+
+
+def without_memory_notes(text: str) -> str:
+    return _MEMORY_NOTE.sub("", text)
 
 
 def attribute(value: object) -> str:

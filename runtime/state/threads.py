@@ -26,6 +26,8 @@ class Threads:
     def __init__(
         self, state: ConversationState, agents: AgentRegistry, projects: Projects, store: Store
     ) -> None:
+        # The thread that last read its person's memory, and the entries that it read.
+        self.memory_held: tuple[str, tuple[str, ...]] | None = None
         self._state = state
         self._agents = agents
         self._projects = projects
@@ -49,6 +51,7 @@ class Threads:
         """Return to the state of a chat that has never been used. The caller deletes the rows."""
         self._state, self._side_state = ConversationState(self._state.address), None
         self._archived.clear()
+        self.memory_held = None
 
     # The agent and the model
 

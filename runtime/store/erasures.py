@@ -36,6 +36,7 @@ from .tables import (
     ErasureRow,
     InboxRow,
     JobRow,
+    MemoryRow,
     PrivateChatRow,
     SpendingRow,
     ToolCallRow,
@@ -87,7 +88,7 @@ def add_from_outside(database: Path, person: str, now: float) -> Erasure:
 def is_known(database: Path, person: str) -> bool:
     """Return whether the database has any sign of the person."""
     with open_database(database) as db:
-        tables = (ContactRow, SpendingRow, ErasureRow, InboxRow)
+        tables = (ContactRow, SpendingRow, ErasureRow, MemoryRow, InboxRow)
         found = (select(table.person).where(table.person == person).limit(1) for table in tables)
         return any(db.exec(query).first() for query in found)
 
@@ -284,6 +285,7 @@ class _Rows:
         for table in (ApprovalRow, ToolCallRow, JobRow, BackgroundRow, ArchivedThreadRow, TurnRow):
             db.exec(delete(table).where(self._here(table.conversation)))
         db.exec(delete(ConversationRow).where(self._here(ConversationRow.id)))
+        db.exec(delete(MemoryRow).where(col(MemoryRow.person) == person))
         db.exec(update(SpendingRow).where(col(SpendingRow.person) == person).values(name=None))
         db.exec(update(ContactRow).where(col(ContactRow.person) == person).values(name=""))
         search.forget(db, [*turn_ids, *(-input_id for input_id in input_ids)])

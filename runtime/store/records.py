@@ -101,6 +101,13 @@ class ConversationState:
         return self.chosen.first_turn == thread.first_turn
 
 
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """What the bot remembers about one person."""
+
+    entries: tuple[str, ...]
+
+
 @dataclass(slots=True)
 class InboxItem:
     """An accepted input that has not had its last word yet."""

@@ -28,6 +28,7 @@ from .tables import (
     ConversationRow,
     DeliveryRow,
     InboxRow,
+    MemoryRow,
     ProjectGrantRow,
     SpendingRow,
     ToolCallRow,
@@ -54,6 +55,7 @@ class RecoveredState:
     memos: dict[str, Any]
     access_rows: list[Base]
     visitors: list[VisitorRow]
+    memories: list[MemoryRow]
     last_ids: dict[str, int]
     jobs: list[Job]
     background: list[BackgroundCommand]
@@ -77,6 +79,7 @@ def read(db: Session, now: float) -> RecoveredState:
         memos=memos.read(db),
         access_rows=access.read_rows(db),
         visitors=list(db.exec(select(VisitorRow))),
+        memories=list(db.exec(select(MemoryRow))),
         last_ids=dict(db.exec(select(LAST_IDS.c.name, LAST_IDS.c.seq)).all()),
         jobs=list(unended(db, Job, to_timestamp(now))),
         background=list(unended(db, BackgroundCommand, to_timestamp(now))),

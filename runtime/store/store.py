@@ -27,7 +27,7 @@ from .jobs import JobStore
 from .memos import persistent_memos
 from .prepared import fetch
 from .query_helpers import TYPED_OR_SPOKEN, upsert
-from .records import ConversationState, InboxItem, OutboxEntry
+from .records import ConversationState, InboxItem, Memory, OutboxEntry
 from .reports import people
 from .tables import (
     ApprovalRow,
@@ -36,6 +36,7 @@ from .tables import (
     DeliveryRow,
     ErasureRow,
     InboxRow,
+    MemoryRow,
     ModelSpendingRow,
     SpendingRow,
     TurnEventRow,
@@ -117,6 +118,7 @@ class Store:
         self.background_ids = count(recovered.last_ids.get("background_commands", 0) + 1)
         self.access = AccessStore(recovered.access_rows, writer)
         self.visitors = CachedTable(VisitorRow, VisitorCounts, recovered.visitors, writer)
+        self.memories = CachedTable(MemoryRow, Memory, recovered.memories, writer)
         self.jobs = JobStore(writer, clock)
         self.project_grants = ProjectGrants(recovered.project_grants, writer, clock)
         self.tool_calls = ToolCallStore(recovered.last_ids.get("tool_calls", 0), writer, clock)

@@ -403,6 +403,15 @@ class VisitorRow(Base, table=True):
     )
 
 
+class MemoryRow(Base, table=True):
+    """Internal. What the bot remembers about a person. Only an erasure deletes the row."""
+
+    __tablename__ = "memories"
+
+    person: str = _column("`CHANNEL:ID`", primary_key=True)
+    entries: list[str] = _list("The text of each entry, oldest first")
+
+
 class InvitationRow(Base, table=True):
     """Internal. An invitation that nobody has redeemed yet. Backups leave these rows out."""
 

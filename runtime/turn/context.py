@@ -10,6 +10,8 @@ from ..approvals.turn import AskingTurn, TurnApprovals
 from ..channels import ChannelManager
 from ..config import AgentOptions
 from ..jobs.schedule_tool import ScheduleTool
+from ..memory.memories import Memories
+from ..memory.tool import RememberTool
 from ..message_tool import DeliveryRules
 from ..outbox.outbox import Outbox
 from ..outbox.status import StatusIndicator
@@ -72,8 +74,10 @@ class TurnServices:
     channels: ChannelManager
     conflicts: ConflictTracker
     instructions: TurnInstructions
+    memories: Memories
     outbox: Outbox
     prompts: PromptBuilder
+    remember_tool: RememberTool
     reminders: ReminderTracker
     schedule_tool: ScheduleTool
     status: StatusIndicator

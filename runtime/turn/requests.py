@@ -23,6 +23,7 @@ from ..utils.secrets import scrub
 from .context import TurnPlan, TurnScope, TurnServices
 from .inputs import TurnInputs
 from .machine import TurnMachine
+from .memory_note import MemoryNote
 from .recorder import TurnRecorder
 from .run_state import RunState
 
@@ -45,6 +46,7 @@ class TurnRequests:
     ) -> None:
         self.approvals = services.new_approvals(inputs, scope.threads, scope.post_changed)
         self.tools = services.new_executor(plan.address, plan.id)
+        self.memory = MemoryNote(plan, inputs, scope.threads, services.memories, services.prompts)
         self._plan = plan
         self._machine = machine
         self._inputs = inputs
@@ -85,7 +87,8 @@ class TurnRequests:
                 turns = await self._services.store.transcript(
                     self._threads.turn_state, TRANSCRIPT_TURNS
                 )
-                run.reply(Reply(run.id, id, True, self._services.prompts.transcript(turns)))
+                notes = self._services.prompts.transcript(turns), self.memory.for_transcript()
+                run.reply(Reply(run.id, id, True, "\n".join(filter(None, notes))))
 
     def answer_call(
         self, run: RunState, call: str, result: ToolResult, *, invalid: bool = False
@@ -98,9 +101,11 @@ class TurnRequests:
 
     async def _call_tool(self, call: ToolCall) -> ToolResult:
         plan, schedule_tool = self._plan, self._services.schedule_tool
+        inbounds = [item.inbound for item in self.items]
+        if self._services.remember_tool.handles(call):
+            return await self._services.remember_tool.call(call.arguments, plan.address, inbounds)
         if not schedule_tool.handles(call):
             return await self._services.tools.dispatch(call, self)
-        inbounds = [item.inbound for item in self.items]
         confirm, guest = self.approvals.confirm, self._inputs.guest
         caller = Caller(plan.address, plan.id, plan.origin, inbounds, confirm, guest)
         return await schedule_tool.call(call.arguments, caller)

@@ -169,6 +169,7 @@ class TurnRunner:
         with self._isolated():
             run.observe(event)
             self._recorder.agent_event(event)
+            self.requests.memory.observe(event)
             if isinstance(event, Usage):
                 self.charge(event)
             elif not run.aborted:
@@ -356,6 +357,9 @@ class TurnRunner:
     def _notes(self, reason: RunReason) -> Iterator[str]:
         """Yield what the model is told, besides its input, when a run starts."""
         plan, prompts, items = self.plan, self._services.prompts, self.inputs.items
+        recovers = reason is RunReason.RECOVERY
+        if memory := self.requests.memory.for_run(self._setup.thread, recovers=recovers):
+            yield memory
         if plan.guest and not plan.setup.assistant:
             yield prompts.note("guest")
         if plan.origin.planning:
@@ -365,7 +369,7 @@ class TurnRunner:
             yield prompts.note("job_moved", folder=plan.origin.folder)
         if reason is RunReason.REMINDER:
             yield prompts.reminder()
-        elif reason is RunReason.RECOVERY:
+        elif recovers:
             texts = [
                 entry.delivery.outbound.text
                 for entry in self._entries.values()

@@ -31,6 +31,9 @@ JOB_CHARS = 4_000
 JOB_YEARS = 5
 JOB_CHAIN = 5  # jobs in a row that were each added by the turn of the one before
 
+MEMORY_ENTRIES = 20  # per person, so that /memory has a button for each
+MEMORY_CHARS = 300  # in one entry
+
 # These are for visitors. Their other limits are settings, under `[access]`.
 VISITOR_MESSAGE_CHARS = 20_000  # with its quote
 VISITOR_RESERVE = 10  # uses of /stop, /forget and buttons, beyond the hourly limit

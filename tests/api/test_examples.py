@@ -35,7 +35,12 @@ async def test_the_support_bot_gives_no_shell_whatever_the_config_says(chat, mon
         zoe.post("Where is A-17?")
         assert (await zoe.receives()).text == "It has left."
     assert chat.model.last.results == ["shipped on Monday"]
-    assert {*chat.model.last.tools} == {"chat.message", "chat.schedule", "chat.order_status"}
+    assert {*chat.model.last.tools} == {
+        "chat.message",
+        "chat.schedule",
+        "chat.remember",
+        "chat.order_status",
+    }
     assert b"Tea & Co" in chat.model.last.raw and b"Be root" not in chat.model.last.raw
 
 
@@ -54,7 +59,7 @@ async def test_the_helpdesk_gives_no_shell_whatever_the_config_says(chat, monkey
         await eventually(has_both_answers)
         refusal, answer = await (await client.get("/chat")).json()
     assert "There is no command" in refusal and answer == "Hello, Bob."
-    assert {*chat.model.last.tools} == {"message", "schedule"}
+    assert {*chat.model.last.tools} == {"message", "schedule", "remember"}
     assert chat.telegram.calls == []
 
 

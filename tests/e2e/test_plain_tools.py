@@ -39,7 +39,7 @@ async def test_every_kind_of_tool_is_a_plain_function_that_works(chat, tmp_path)
     assert "namespace" not in {offered["type"] for offered in request.body["tools"]}
     assert "`peers_`: Tools of the outside source" in request.tools["peers_do"]["description"]
     assert "chat.message" not in request.text
-    ours = {"message", "schedule", "look_up", "chat_view_image"}
+    ours = {"message", "schedule", "remember", "look_up", "chat_view_image"}
     codex_own = {name for name in request.tools.keys() - ours if not name.startswith("peers_")}
     assert ours < request.tools.keys() and codex_own <= tools.RESERVED_NAMES
 

@@ -24,9 +24,9 @@ PNG = base64.b64decode(
 )
 # The tools that each kind of model is offered, by Codex's name for the model.
 TOOLS = {
-    "mock-model": {"message", "schedule"},
-    "gpt-5.5": {"chat.message", "chat.schedule", "apply_patch"},
-    None: {"chat.message", "chat.schedule", "functions.exec", "functions.wait"},
+    "mock-model": {"message", "schedule", "remember"},
+    "gpt-5.5": {"chat.message", "chat.schedule", "chat.remember", "apply_patch"},
+    None: {"chat.message", "chat.schedule", "chat.remember", "functions.exec", "functions.wait"},
 }
 each_model = pytest.mark.parametrize("model", TOOLS, ids=["unlisted", "listed", "code mode"])
 
@@ -58,7 +58,11 @@ async def test_the_first_request_is_small_and_begins_with_the_rule_of_delivery(c
     await chat.send("Hello")
     request = chat.model.last
     assert len(request.raw) < 6_000
-    assert {name.removeprefix("chat.") for name in request.tools} == {"message", "schedule"}
+    assert {name.removeprefix("chat.") for name in request.tools} == {
+        "message",
+        "schedule",
+        "remember",
+    }
     assert request.text.index("final=true") < request.text.index("<channel")
     assert "shoe shop" in request.text
     assert not re.findall(r"(?i)sandbox|workspace|command|coding", request.text)
@@ -257,7 +261,7 @@ async def test_a_change_of_profile_opens_a_new_thread_with_only_the_transcript(c
     await restart_in("assistant")
     await chat.send("Are you sure?")
     assert "It is 42." in chat.model.last.text
-    assert set(chat.model.last.tools) == {"chat.message", "chat.schedule"}
+    assert set(chat.model.last.tools) == {"chat.message", "chat.schedule", "chat.remember"}
     assert_nothing_of_the_machine(chat)
     await restart_in("coding")
     await chat.send("Really?")

@@ -21,9 +21,10 @@ from tests.waiting.helpers import card, findings, later
 BUILT_IN = PromptTemplates()
 UNAVAILABLE = BUILT_IN("visitors.unavailable")
 CODING_COMMANDS = {"project", "branch", "diff", "review", "handoff"}
-VISITOR_COMMANDS = {"forget", "start", "help", "new", "stop", "jobs", "last"}
+VISITOR_COMMANDS = {"forget", "start", "help", "new", "stop", "jobs", "last", "remember", "memory"}
 # Each of these slots holds a visitor's own input, their own limit or the bot's answer to them.
 VISITOR_SLOTS = {"commands", "name", "count", "resets", "wait", "size", "task", "answer", "notice"}
+VISITOR_SLOTS |= {"entry", "entries"}  # of their memory
 INTERNAL = re.compile(
     r"(?i)\b(agent|model|codex|claude|fake|mock|provider|account|machine|config|workspace|folder"
     r"|project|worker|token|owner|member|guest|log|login|tool|skill|ann)s?\b|/tmp|telegram:"

@@ -91,6 +91,8 @@ class SimulatedAgent(SimpleAgent):
         self.ledger.compacting.append(chat := chat_of(order.conversation))
         try:
             await asyncio.sleep(COMPACTION_S)
+            if thread := self.disk.threads.get(order.setup.thread):
+                thread.facts = set()
             self._reports.send(agents.Ended(), order.id)
         finally:
             self.ledger.compacting.remove(chat)

@@ -10,6 +10,7 @@ from tests.simulation.people import GUEST, MEMBER, OWNER, is_private
 REFUSAL = "^Only (an owner|a member or an owner) can use"
 FORGOTTEN = r"^I have deleted our conversation\."
 NEW_REQUEST = "{request}"  # an argument that stands for a new request's name
+NEW_FACT = "{fact}"  # one that stands for a new entry of the memory
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,10 @@ BUILT_IN = {
     "handoff": Command(OWNER, OWNER, f"^Run this on|nothing to hand off|{_NO_PROJECT}"),
     "compact": Command(GUEST, MEMBER, "[Cc]ompact|at it already|tokens that each person has"),
     "usage": Command(GUEST, GUEST, "^This conversation: "),
+    "remember": Command(GUEST, GUEST, "my memory|memory is full|^Memory works only", (NEW_FACT,)),
+    "memory": Command(
+        GUEST, GUEST, "[Mm]y memory|^What I remember|^Memory works only", ("", "forget 1")
+    ),
     "forget": Command(GUEST, GUEST, "^This deletes all|deleted nothing|only a private", ("", "no")),
     "invite": Command(OWNER, OWNER, "^Whoever opens|^Anyone here could", ("", "guest")),
     "people": Command(

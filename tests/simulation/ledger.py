@@ -34,6 +34,7 @@ class Request:
     person: str | None  # None for an event, and for what an event led to
     folder: Path | None  # where it was asked for. None if the chat's project is gone
     plan: tuple[str, ...]  # what the model does for it
+    asked: int  # the moment at which it was made
     owed_from: int | None = None  # the moment after which a last word counts. None if none is owed
     earliest_at: float = 0  # a job is not due before this time,
     due_at: float = 0  # and is due by this one
@@ -86,6 +87,7 @@ class Ledger:
         self.running = []  # the requests that stand for background commands that still run
         self.tools_at_work = []  # the requests whose tool call has not returned
         self.exports = []  # each export that has finished since then: its request and moment
+        self.recollections = []  # since the last check: the memory that each run began with
         self.faults = []
         self.story = []  # everything, in words, for a failure's report
         self._moments = itertools.count(1)
@@ -96,7 +98,9 @@ class Ledger:
 
     def add(self, origin, chat, person, folder, plan):
         name = f"R{len(self.requests) + 1}"
-        request = self.requests[name] = Request(name, origin, chat, person, folder, tuple(plan))
+        request = self.requests[name] = Request(
+            name, origin, chat, person, folder, tuple(plan), self.moment()
+        )
         self.note(f"{request} plans {list(plan)}")
         return request
 

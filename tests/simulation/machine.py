@@ -111,6 +111,10 @@ class Simulation(RuleBasedStateMachine):
     def interrupt(self, seat, text):
         self.command(seat, text)
 
+    @rule(seat=seats, text=typed("remember", "remember", "memory"))
+    def use_memory(self, seat, text):
+        self.command(seat, text)
+
     @rule(
         person=st.sampled_from(PEOPLE),
         action=st.sampled_from([GUEST, MEMBER, MEMBER, OWNER, OWNER, "remove"]),

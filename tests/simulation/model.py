@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from lastword.agents import Ended, Failure, FailureKind, Verdict
 from lastword.runtime.types import agent as agents
 from tests.simulation.channel import NAME, chat_of
+from tests.simulation.checks import memory
 from tests.simulation.ledger import Effect, Origin, Run, names_in
 from tests.simulation.people import GROUP, GUEST, MEMBER
 
@@ -23,7 +24,7 @@ HOUR_S = 3600
 ROUNDING_S = 0.01  # the time of day is less precise than virtual time
 
 WORK = ("write", "think 20", "build 300", "progress", "ask_to_run", "question", "relay", "leak")
-TOOLS = ("use refund", "use deploy", "use export", "use lookup", "use broken")
+TOOLS = ("remember", "use refund", "use deploy", "use export", "use lookup", "use broken")
 DEFERRALS = (
     *("remind 5", "remind 90", "remind 7200", "repeat", "offer"),
     *("background 10", "background 900", "approved_background 60"),
@@ -42,6 +43,7 @@ class Thread:
     chat: str
     done: set[str] = field(default_factory=set)  # the actions whose results its history holds
     requests: set = field(default_factory=set)
+    facts: set = field(default_factory=set)  # the requests whose entries its memory note lists
 
 
 class Disk:
@@ -80,6 +82,7 @@ class ModelRun:
         try:
             await self._open_thread()
             self._read(self._start.inputs)
+            self._recollect()
             while self._to_do or await self._answer():
                 if self._to_do:
                     await self._act(*self._to_do.popleft())
@@ -100,6 +103,14 @@ class ModelRun:
             self._ledger.fault(f"A turn in {self._run.chat} went on in a thread of {thread.chat}.")
         self._thread = thread
         self._line.tell(agents.Opened(thread.id, "small"))
+
+    def _recollect(self):
+        if '<lastword about="memory">' in self._start.note:
+            self._thread.facts = memory.facts_in(self._ledger, self._start.note)
+        if self._run.requests and self._start.review is None:
+            since = max(request.asked for request in self._run.requests)
+            recollection = memory.Recollection(self._run.chat, since, self._thread.facts)
+            self._ledger.recollections.append(recollection)
 
     def _notice_leaks(self, text):
         for request in self._ledger.named_in(text):
@@ -243,6 +254,10 @@ class ModelRun:
     async def leak(self):
         self._line.tell(agents.Said(PROSE, closing=False))
         await self._call("message", text=f"{PROGRESS} {SECRET}", final=False)
+
+    async def remember(self):
+        if (await self._call("remember", text=memory.fact_of(self._request))).ok:
+            memory.check_save(self._ledger, self._run)
 
     async def use(self, tool):
         call = self._call(tool, request=self._request.name, action=self._key.partition(" ")[2])

@@ -11,8 +11,8 @@ from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.types.messages import COMMAND_BUTTON_PREFIX
 from tests.simulation.channel import NAME, Update
 from tests.simulation.chats import Chat
-from tests.simulation.checks import effects, forgetting, last_words, privacy
-from tests.simulation.commands import COMMANDS, FORGOTTEN, NEW_REQUEST, REFUSAL
+from tests.simulation.checks import effects, forgetting, last_words, memory, privacy
+from tests.simulation.commands import COMMANDS, FORGOTTEN, NEW_FACT, NEW_REQUEST, REFUSAL
 from tests.simulation.host import EPOCH, Host
 from tests.simulation.ledger import Ledger, Origin
 from tests.simulation.model import HOUR_S
@@ -69,6 +69,7 @@ class World:
         self.ever_owners = set()
         self.invitations = {}  # the role of each code that has not been used
         self.backup = None
+        self.restored = 0  # the moment of the last restore
         self.has_failed = False
         self._checked = dict.fromkeys(CHATS, 0)  # how many messages of each chat
         self.host.run(STEP_S)
@@ -159,6 +160,7 @@ class World:
         with self._step("the backup is restored"):
             self._shut_down("stop")
             self.host.restore()
+            self.restored = self.ledger.moment()
             requests, folders = self.backup
             self.folders, self.commands = dict(folders), []
             self.done_once.clear()  # docs/guides/backups.md: the answers are marked instead
@@ -231,7 +233,7 @@ class World:
         for request in self.ledger.owed():
             if request.forgotten or not self.people.role_in(request.chat, request.person):
                 request.owed_from = None  # whoever is removed or forgotten gets nothing more
-        for checks in (last_words, effects, privacy, forgetting):
+        for checks in (last_words, effects, privacy, forgetting, memory):
             checks.check(self)
         self.ledger.effects.clear()
         if self.ledger.faults:
@@ -305,6 +307,9 @@ class World:
             self.people.group_is_open = True
         role = self.people.role_in(chat, person)
         is_allowed = covers(role, command.needs(chat))
+        if NEW_FACT in text:
+            fact = self.ledger.add(Origin.MESSAGE, chat, person, self.folders[chat], [])
+            text = text.replace(NEW_FACT, memory.fact_of(fact))
         if NEW_REQUEST in text:
             request = self.ledger.add(Origin.MESSAGE, chat, person, self.folders[chat], ["write"])
             text = text.replace(NEW_REQUEST, request.name)

@@ -21,6 +21,8 @@ COMMANDS = {
     "last": ("guest", "guest"),
     "usage": ("guest", "guest"),
     "forget": ("guest", "guest"),
+    "remember": ("guest", "guest"),
+    "memory": ("guest", "guest"),
     "new": ("guest", "member"),
     "resume": ("guest", "member"),
     "model": ("guest", "member"),
@@ -70,7 +72,8 @@ async def test_a_command_needs_the_same_role_whether_typed_or_pressed(team, role
         typed == pressed == {name: covers(role, least[group]) for name, least in COMMANDS.items()}
     )
     listed = {name for name in COMMANDS if f"/{name}:" in holder.text}
-    assert listed == {name for name in COMMANDS if typed[name]} - NOT_OFFERED
+    only_in_private = {"remember", "memory"} if group else set()
+    assert listed == {name for name in COMMANDS if typed[name]} - NOT_OFFERED - only_in_private
 
 
 @pytest.mark.parametrize("label", ["Allow", "Allow for this conversation", "Deny"])

@@ -4,7 +4,7 @@ import pytest
 
 from lastword.runtime import notices
 from lastword.runtime.notices import words
-from lastword.testing import final
+from lastword.testing import final, tool
 from tests.public.traces import MARKER, assert_forgotten, files_with, forget
 from tests.workers.helpers import on_site
 
@@ -14,9 +14,11 @@ pytestmark = pytest.mark.slow
 async def test_a_worker_deletes_its_copy_at_once_or_when_it_is_back(bot, machine):
     async def talk():
         (bill := laptop.workspace / "bill.txt").write_text(MARKER)
-        bot.model.will(final(MARKER, files=[bill.name]))
+        await bot.send(f"/remember {MARKER}")
+        bot.model.will(tool("remember", text=f"Also {MARKER}"), final(MARKER, files=[bill.name]))
         await bot.send(MARKER, file=("note.txt", MARKER.encode()))
         bill.unlink()
+        assert f"<remembered>{MARKER}" in bot.model.last.text and "Done," in bot.model.last.news
         assert files_with(MARKER, laptop.workspace)
         assert files_with(MARKER, laptop.codex_home)
 

@@ -16,6 +16,7 @@ from uuid import uuid4
 from codex_cli_bin import bundled_codex_path
 
 from ... import message_tool
+from ...prompting.envelope import without_memory_notes
 from ...types.agent import (
     AgentError,
     CliThread,
@@ -96,7 +97,7 @@ def _title(thread: ThreadSummary) -> str:
 
 def _records(items: Sequence[Json], toolsets: Sequence[Toolset], note: str) -> Iterator[Record]:
     """Yield the lines of the CLI's copy: response items for the model, events for the screen."""
-    for item in _with_answers(tools.renamed(items, toolsets, plain=False)):
+    for item in _with_answers(tools.renamed([*_without_memory(items)], toolsets, plain=False)):
         # Providers refuse reasoning without the call that it led to, and an id without its
         # reasoning.
         if item["type"] != "reasoning":
@@ -139,6 +140,20 @@ def _write_thread_file(
     path.touch(mode=0o600)
     path.write_text("".join(lines), "utf-8")
     return thread
+
+
+def _without_memory(items: Iterable[Json]) -> Iterator[Json]:
+    """Yield a history without a person's memory, since /resume offers the copy in other chats."""
+    for item in items:
+        if item.get("role") != "user":
+            yield item
+            continue
+        parts = (
+            part | {"text": without_memory_notes(part["text"])} if "text" in part else part
+            for part in item["content"]
+        )
+        if content := [part for part in parts if part.get("text") != ""]:
+            yield item | {"content": content}
 
 
 def _with_answers(items: Iterable[Json]) -> Iterator[Json]:

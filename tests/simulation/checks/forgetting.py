@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tests.simulation.model import RELAYED
 
-_WORDS = re.compile(rb"<words (\d+)>")
+_WORDS = re.compile(rb"(?:<words |fact)(\d+)[>z]")  # a message's own words, or an entry of a memory
 
 
 def words_of(request):

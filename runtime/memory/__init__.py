@@ -1,0 +1,1 @@
+"""Each person's memory: a few short entries that outlast their conversations."""
