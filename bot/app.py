@@ -35,6 +35,7 @@ from .runtime.utils.clock import Clock
 from .runtime.utils.errors import LastwordError, Stopped
 from .runtime.utils.home import Home
 from .runtime.utils.tasks import Tasks
+from .runtime.workspace.checkpoints import Checkpoints
 from .runtime.workspace.conversation_files import ConversationFiles
 from .runtime.workspace.git import Git
 from .runtime.workspace.policy import Policy
@@ -273,6 +274,7 @@ class App:
         ingress.spawn(self._start_ingress(ingress, sources))
         retention_days = settings.store.retention_days
         ingress.spawn(prune_loop(self._home, retention_days, router, engine.outbox, clock))
+        ingress.spawn(router.local_checkpoints.prune_loop(retention_days))
         apply_settings = self._prepare_settings(self._settings)
         apply_settings()
 
@@ -328,7 +330,8 @@ class App:
             work.spawn(self.worker_server.scheduler.run())
             work.spawn(self.worker_server.prune_attachments_loop())
         git, files = Git(policy, home.git, self._env), ConversationFiles(home.files, staging)
-        return WorkspaceRouter(git, staging, files, self.worker_server)
+        checkpoints = Checkpoints(home, lambda: self.policy, self._clock)
+        return WorkspaceRouter(git, checkpoints, staging, files, self.worker_server)
 
     def _build_sources(self) -> "McpManager | None":
         if not self._settings.sources:

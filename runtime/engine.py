@@ -7,6 +7,7 @@ from functools import partial
 from .access.budgets import TokenBudget
 from .access.invitations import InvitationService
 from .access.roles import AccessControl
+from .agents.checkpointing import CheckpointingHandle
 from .agents.registry import AgentRegistry
 from .agents.supervisor import AgentHandle
 from .approvals.manager import ApprovalManager
@@ -95,7 +96,8 @@ class Engine:
     ) -> None:
         options, channels, templates = config.options, config.channels, config.templates
         access, workspaces = config.access, config.workspaces
-        new_handle = partial(self._new_handle, clock=clock)
+        self._checkpoints = workspaces.local_checkpoints
+        new_handle = partial(self._new_handle, clock=clock, tasks=tasks)
         agents = AgentRegistry(config.agents, options.name, workspaces.workers, new_handle, tasks)
         audience = Audience(access, templates, store.memos, clock)
         outbox = Outbox(channels, audience, store, clock, tasks)
@@ -183,6 +185,7 @@ class Engine:
             channels=channels,
             access=access,
             agents={agent.name: agent for agent in config.agents},
+            checkpoints=self._checkpoints,
             workers=workspaces.workers,
             workspaces=config.projects.folders,
             clock=clock,
@@ -242,6 +245,7 @@ class Engine:
             self._router,
             self.erasures,
             self._services.conflicts,
+            self._checkpoints,
             self.outbox,
             self._store.writer,
         )
@@ -292,12 +296,14 @@ class Engine:
 
     # The agents and the jobs are built before the router, so they reach it through these methods.
 
-    def _new_handle(self, key: str, agent: Agent, clock: Clock) -> AgentHandle:
-        return AgentHandle(
+    def _new_handle(self, key: str, agent: Agent, clock: Clock, tasks: Tasks) -> AgentHandle:
+        return CheckpointingHandle(
             agent,
             lambda event: self._router.on_agent_event(key, event),
             lambda: self._router.on_agent_down(key),
+            self._checkpoints,
             clock,
+            tasks,
         )
 
     def _on_job_cancelled(self, job: Job) -> None:

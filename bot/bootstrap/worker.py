@@ -14,6 +14,7 @@ from ..runtime.prompting.templates import PromptTemplates
 from ..runtime.utils.clock import Clock
 from ..runtime.utils.errors import LastwordError
 from ..runtime.workers.config import NAME, NAMING
+from ..runtime.workspace.checkpoints import Checkpoints
 from ..runtime.workspace.git import Git
 from ..runtime.workspace.staging import Staging
 from .agents import build_agents, configure_agents
@@ -62,6 +63,7 @@ async def run_worker(bot: Bot) -> None:
             sorted(agents.values(), key=lambda agent: agent.name != settings.agent.name),
             WorkerFolders(settings.workers.worker_name, settings.projects, policy.branches),
             Git(policy, home.git, env),
+            Checkpoints(home, lambda: policy, clock),
             Staging(home.outgoing, policy),
             clock,
         )

@@ -24,6 +24,7 @@ from ..runtime.types.messages import Inbound
 from ..runtime.utils.clock import Clock, to_timestamp
 from ..runtime.utils.errors import LastwordError, Stopped
 from ..runtime.utils.home import Home
+from ..runtime.workspace.checkpoints import Checkpoints
 
 _POLL_S = 0.1
 
@@ -93,6 +94,7 @@ def _build_eraser(bot: Bot, store: Store, clock: Clock, stack: AsyncExitStack) -
         channels=channels,
         access=access,
         agents=agents,
+        checkpoints=Checkpoints(home, lambda: sandbox.policy, clock),
         workers=None,
         workspaces=lambda: [*sandbox.policy.workspaces],
         clock=clock,

@@ -43,7 +43,9 @@ class FakeAgent(SimpleAgent):
     """
 
     name = "fake"
-    abilities = AgentAbilities(steer=True, guests=True, assistant=True, planning=True)
+    abilities = AgentAbilities(
+        steer=True, guests=True, assistant=True, planning=True, hold_writes=True
+    )
 
     def __init__(self, model: ScriptedModel) -> None:
         self._model = model
@@ -113,6 +115,7 @@ def _add_inputs(history: _Thread, inputs: Sequence[Input], line: Line) -> None:
 
 
 async def _pretend_to_run(call: ToolCall, line: Line) -> str:
+    await line.may_write.wait()
     command = call.arguments["cmd"]
     if reason := call.arguments.get("justification"):
         details = (("Command", command), ("Reason", reason))

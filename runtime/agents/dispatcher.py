@@ -63,7 +63,8 @@ class Dispatcher(ABC, Generic[RunT]):
     def __init__(
         self, reports: Reports, spawn: Callable[[Work], asyncio.Task[TerminalEvent]]
     ) -> None:
-        self.runs: dict[str, RunT] = {}  # by order id, as are the next two
+        self.runs: dict[str, RunT] = {}  # by order id, as are the next three
+        self._lines: dict[str, Line] = {}
         self._tasks: dict[str, asyncio.Task[TerminalEvent]] = {}
         self._aborted: set[str] = set()
         self._reports = reports
@@ -120,12 +121,17 @@ class Dispatcher(ABC, Generic[RunT]):
     def _dispatch(self, order: Order) -> None:
         match order:
             case Start(id):
-                run = self.runs[id] = self.create_run(order, Line(self._reports, id))
+                line = self._lines[id] = Line(self._reports, id)
+                if not order.hold_writes:
+                    line.may_write.set()
+                run = self.runs[id] = self.create_run(order, line)
                 self._begin(id, self.execute(run, order))
             case agent.Steer(id, inputs) if id in self.runs:
                 self.runs[id].steer(inputs)
             case Reply(id) if id in self.runs:
                 self.runs[id].reply(order)
+            case agent.AllowWrites(id) if id in self._lines:
+                self._lines[id].may_write.set()
             case agent.Abort(id):
                 self._abort(id)
             case agent.Close(id, conversation, command):
@@ -163,6 +169,7 @@ class Dispatcher(ABC, Generic[RunT]):
     def _finish(self, id: str, task: asyncio.Task[TerminalEvent]) -> None:
         del self._tasks[id]
         self.runs.pop(id, None)
+        self._lines.pop(id, None)
         if not task.cancelled():
             self._reports.send(task.result(), id)
         elif id in self._aborted:

@@ -24,6 +24,7 @@ class Line:
 
     def __init__(self, reports: Reports, run: str) -> None:
         self.aborted = False
+        self.may_write = asyncio.Event()  # Wait for this before any command or edit.
         self._reports = reports
         self._run = run
         self._ids = (f"request {number}" for number in itertools.count(1))

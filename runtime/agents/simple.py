@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 class SimpleAgent(Agent):
     """An agent that calls `work` in a new task for each run. An abort cancels that task.
 
-    Of the abilities, it may have only `steer`, `guests`, `assistant` and `planning`.
+    Of the abilities, it may have only `steer`, `guests`, `assistant`, `planning` and `hold_writes`.
     """
 
     @abstractmethod

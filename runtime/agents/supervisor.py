@@ -126,13 +126,16 @@ class AgentHandle:
         The listener is never called before this returns, nor after a `TerminalEvent`.
         """
         self._open[order.id] = _OpenOrder(order, listener)
-        self._orders.put_nowait(order)
+        self._enqueue(order)
         self._needed.set()
 
     def send(self, order: Steer | Reply | Abort) -> None:
         """Send an order to a run. After the run has ended, only an `Abort` is still passed on."""
         if order.run in self._open or isinstance(order, Abort):
-            self._orders.put_nowait(order)
+            self._enqueue(order)
+
+    def _enqueue(self, order: Order) -> None:
+        self._orders.put_nowait(order)
 
     # Plain requests. Each raises `AgentError` if the agent fails, stops or does not answer in time.
 

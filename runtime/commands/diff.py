@@ -8,18 +8,20 @@ from pathlib import Path
 from ..notices import NO_PROJECT
 from ..types.messages import Kind, Role, Send
 from ..utils.text import code_block, escape_markdown
+from ..workspace.checkpoints.types import CheckpointError
 from ..workspace.git import changes_text
 from ..workspace.git.types import GitError
 from ..workspace.router import AnyGit
 from .base import Answer, CommandContext, command
 from .branch import is_git_project
+from .undo import NO_TURN, name_turn
 
 MAX_INLINE_CHARS = 2_500  # a longer diff is sent as a file
 
 
 @command(
     "diff",
-    "Show what is not committed",
+    'Show what is not committed, or with "last", the last turn\'s changes',
     role=Role.MEMBER,
     listed_if=is_git_project,
     coding_only=True,
@@ -27,6 +29,8 @@ MAX_INLINE_CHARS = 2_500  # a longer diff is sent as a file
 def diff(ctx: CommandContext) -> Answer | Awaitable[Answer]:
     if ctx.project_is_gone:
         return NO_PROJECT
+    if ctx.arguments.lower() == "last":
+        return _show_last_turn(ctx, ctx.workspace)
     return _show_changes(ctx, ctx.git(ctx.workspace), ctx.workspace)
 
 
@@ -35,7 +39,29 @@ async def _show_changes(ctx: CommandContext, git: AnyGit, workspace: Path) -> st
         changes = await git.changes(workspace)
     except GitError as error:
         return escape_markdown(str(error))
-    summary, patch = changes_text.full_summary(changes), changes.patch
+    return await _with_patch(ctx, changes_text.full_summary(changes), changes.patch)
+
+
+async def _show_last_turn(ctx: CommandContext, workspace: Path) -> str | Send:
+    if ctx.conversation.has_active_turn:
+        return "A turn is still running. Send /diff last again when it has ended."
+    checkpoints = ctx.services.workspaces.checkpoints(workspace)
+    try:
+        last = await checkpoints.last_diff(workspace, str(ctx.address))
+    except CheckpointError as error:
+        return escape_markdown(str(error))
+    if not last:
+        return NO_TURN
+    turn = name_turn(last.title)
+    parts = [f"I found no changes to files by {turn}."]
+    if last.changes.files:
+        parts = [f"Changes by {turn}:", changes_text.full_summary(last.changes)]
+    if last.problem:
+        parts.append(f"It has no complete checkpoint. {escape_markdown(last.problem)}")
+    return await _with_patch(ctx, "\n\n".join(parts), last.changes.patch)
+
+
+async def _with_patch(ctx: CommandContext, summary: str, patch: str) -> str | Send:
     if not patch:
         return summary
     if len(patch) <= MAX_INLINE_CHARS:

@@ -20,6 +20,7 @@ from . import (
     queue,
     resume,
     status,
+    undo,
 )
 from .base import Command
 from .custom import as_command
@@ -40,6 +41,8 @@ BUILT_IN_COMMANDS = (  # in the order of /help and of the channel's menu
     project.project,
     branch.branch,
     diff.diff,
+    undo.undo,
+    undo.redo,
     diff.review,
     resume.handoff,
     control.compact,

@@ -22,6 +22,7 @@ from ..utils.errors import LastwordError
 from ..utils.fault_isolation import IsolatedError, run_isolated
 from ..utils.home import Home
 from ..utils.secrets import scrub
+from ..workspace.checkpoints import Checkpoints
 from ..workspace.router import Workers
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ class Eraser:
         channels: ChannelManager,
         access: AccessControl,
         agents: Mapping[str, Agent],
+        checkpoints: Checkpoints,
         workers: Workers | None,
         workspaces: Callable[[], Sequence[Path]],
         clock: Clock,
@@ -49,6 +51,7 @@ class Eraser:
         self._channels = channels
         self._access = access
         self._agents = agents
+        self._checkpoints = checkpoints
         self._workers = workers
         self._workspaces = workspaces
         self._clock = clock
@@ -131,6 +134,7 @@ class Eraser:
             for conversation, ids in erasure.threads.items():
                 threads.setdefault(conversation, []).extend(ids)
         if place == FILES:
+            await self._checkpoints.forget(threads)
             paths = [path for erasure in batch for path in erasure.files]
             await self._store.writer.run_alone(partial(erasures.delete_files, self._home, paths))
             for erasure in batch:

@@ -154,13 +154,16 @@ class PromptBuilder:
         """Return a note that can be steered into a run, under an id that no thread holds yet."""
         return Input(2 * _NOTE_IDS + int.from_bytes(os.urandom(5)), self.note(key))
 
-    def last_turn_note(self, key: str, turn: int) -> Input:
+    def last_turn_note(self, notes: str, turn: int) -> Input:
         """Return a note about the previous turn, as an input with a fixed id.
 
+        Each line of `notes` is a key of notes.md, which may be followed by the names of files.
         A thread accepts an id only once, even if a crash makes the bot send it again. Repeated
         later, "your last answer did arrive" would be about the wrong answer.
         """
-        return Input(_NOTE_IDS + turn, self.note(key))
+        parts = (line.partition(" ") for line in notes.split("\n"))
+        text = "\n".join(self.note(key, files=files) for key, _, files in parts)
+        return Input(_NOTE_IDS + turn, text)
 
     def memory(self, entries: Sequence[str]) -> str:
         """Return the note that holds a person's memory."""

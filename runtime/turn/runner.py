@@ -182,6 +182,8 @@ class TurnRunner:
                 self._notify(notice)
             case agent.Placed(worker, moved_from=previous) if previous:
                 self._notify(notices.moved_to_worker(previous, worker))
+            case agent.NoCheckpoint(reason):
+                self._warn_of_no_checkpoint(reason)
             case agent.Opened():
                 self._scope.meter.last_model = event.model
                 self._on_thread_opened(event)
@@ -210,6 +212,13 @@ class TurnRunner:
                 self._handle_later(self._stage_image(event))
             case _ if isinstance(event, AgentRequest):
                 run.track_request(event.id, self._spawn(self.requests.serve(run, event)))
+
+    def _warn_of_no_checkpoint(self, reason: str) -> None:
+        """Tell the chat once a day, since a workspace that is too large fails in every turn."""
+        memos, today = self._services.store.memos, self._services.clock.now() // 86_400
+        if memos.get(key := f"no checkpoint:{self.plan.address}") != today:
+            memos.set(key, today)
+            self._notify(notices.plain("no_checkpoint", reason=reason))
 
     def _on_thread_opened(self, opened: agent.Opened) -> None:
         plan, threads = self.plan, self._scope.threads

@@ -107,6 +107,7 @@ class Start:
     # If set, the run is a code review of what this text names, or of all uncommitted changes if
     # it is empty. A review is never steered, and its closing `Said` is sent as the final.
     review: str | None = None
+    hold_writes: bool = False  # no command or edit may begin until `AllowWrites`
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +138,13 @@ class Reply:
     images: tuple[str, ...] = ()  # data URLs
     releases: bool = False  # keep the result, and end the run with no further model request
     granted: bool = False  # the approval holds for the whole conversation
+
+
+@dataclass(frozen=True, slots=True)
+class AllowWrites:
+    """The workspace has its checkpoint, so a run that holds its writes may go ahead."""
+
+    run: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -225,7 +233,7 @@ class HandOff:
 
 # The agent may also answer a request with an `Ended` that has a failure. The chat sees its detail.
 Request = Compact | Close | ListModels | ReadLimits | ListSkills | ListCliThreads | CopyIn | HandOff
-Order = Start | Steer | Reply | Abort | Request
+Order = Start | Steer | Reply | AllowWrites | Abort | Request
 
 
 # Events of a run
@@ -245,6 +253,13 @@ class Placed:
     worker: str
     agent: str
     moved_from: str | None = None  # the worker that had the conversation until now
+
+
+@dataclass(frozen=True, slots=True)
+class NoCheckpoint:
+    """The run is about to work without a checkpoint, so its changes cannot be undone."""
+
+    reason: str  # one plain sentence
 
 
 @dataclass(frozen=True, slots=True)
@@ -543,6 +558,7 @@ class BackgroundFinished:
 AgentEvent = (
     Queued
     | Placed
+    | NoCheckpoint
     | Opened
     | Seen
     | Requested

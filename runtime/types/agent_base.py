@@ -56,6 +56,8 @@ class AgentAbilities:
     guests: bool = False  # the agent obeys `Setup.read_only`
     assistant: bool = False  # the agent obeys `Setup.assistant`
     planning: bool = False  # the agent obeys `Setup.planning`
+    # The agent obeys `Start.hold_writes`, and reports each command and edit as a `WorkStep`.
+    hold_writes: bool = False
 
 
 class Agent(ABC):

@@ -66,6 +66,11 @@ class Home:
         return self.path / "git"
 
     @property
+    def checkpoints(self) -> Path:
+        """The folder with the checkpoints of each workspace, for /undo."""
+        return self.path / "checkpoints"
+
+    @property
     def channels(self) -> Path:
         return self.path / "channels"
 

@@ -47,6 +47,12 @@ DIFF_FILES = 300  # the rest are only counted
 DIFF_FILE_BYTES = 1_000_000  # a larger file is only named
 DIFF_BYTES = 4_000_000  # of all the files that are compared
 
+CHECKPOINT_FILE_BYTES = 20_000_000  # a larger file is left out
+CHECKPOINT_FILES = 200_000  # A workspace with more than this or the next has no checkpoints.
+CHECKPOINT_BYTES = 2_000_000_000
+CHECKPOINT_TURNS = 50  # that can be undone, per conversation and workspace
+CHECKPOINT_DAYS = 7
+
 SERVER_ERRORS_S = 24 * 3600  # how long the outbox retries a send that gets server errors
 
 REPOSITORIES = 500  # in one workspace

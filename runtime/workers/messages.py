@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from ..types.agent import AgentEvent, Order
 from ..types.agent_base import AgentAbilities
@@ -57,7 +57,7 @@ class Draining:
 
 @dataclass(frozen=True, slots=True)
 class CallResult:
-    """The answer to `RunGit`, `SendFile` or `DeleteConversations`."""
+    """The answer to a `Call`."""
 
     value: Any = None
 
@@ -92,6 +92,16 @@ class RunGit:
 
 
 @dataclass(frozen=True, slots=True)
+class UseCheckpoints:
+    """The bot asks the worker to undo, redo or show a conversation's last turn."""
+
+    action: Literal["undo", "redo", "diff"]
+    workspace: Path
+    conversation: str
+    request: str = ""  # as for `Checkpoints.restore`
+
+
+@dataclass(frozen=True, slots=True)
 class SendFile:
     """The bot asks the worker to upload a file that the model wants to send."""
 
@@ -123,7 +133,7 @@ class Rejected:
     reason: str = ""
 
 
-Call = RunGit | SendFile | DeleteConversations
+Call = RunGit | UseCheckpoints | SendFile | DeleteConversations
 ControlMessage = (
     Hello
     | Claim
@@ -132,6 +142,7 @@ ControlMessage = (
     | BadFile
     | Welcome
     | RunGit
+    | UseCheckpoints
     | SendFile
     | DeleteConversations
     | ShutdownAllowed

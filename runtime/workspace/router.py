@@ -8,6 +8,8 @@ from typing import Protocol
 
 from ..types.agent_base import Agent
 from ..types.messages import Address
+from .checkpoints import Checkpoints
+from .checkpoints.types import Restored, TurnDiff
 from .conversation_files import ConversationFiles, is_from_a_tool
 from .git import Git
 from .git.types import Checkout, CheckoutChanges, FetchRequired, PreparedWorktree, Worktree
@@ -29,6 +31,15 @@ class AnyGit(Protocol):
     async def remove(self, workspace: Path, name: str) -> list[str]: ...
 
 
+class AnyCheckpoints(Protocol):
+    """The commands of `Checkpoints`, whether they are on this machine or on a worker."""
+
+    async def restore(
+        self, workspace: Path, conversation: str, request: str, *, redo: bool
+    ) -> Restored | None: ...
+    async def last_diff(self, workspace: Path, conversation: str) -> TurnDiff | None: ...
+
+
 class Workers(Protocol):
     """What the engine needs from the workers.
 
@@ -42,6 +53,8 @@ class Workers(Protocol):
         """Return a project's agents, with the default first. Every call gives the same objects."""
 
     def git(self, conversation: Address) -> AnyGit: ...
+
+    def checkpoints(self) -> AnyCheckpoints: ...
 
     def worker(self, conversation: Address, workspace: Path) -> str:
         """Describe the worker that has this conversation, for the chat."""
@@ -62,6 +75,7 @@ class WorkspaceRouter:
     """Chooses between the local and the remote implementation for each workspace."""
 
     local_git: Git
+    local_checkpoints: Checkpoints
     staging: Staging
     files: ConversationFiles
     workers: Workers | None
@@ -69,6 +83,10 @@ class WorkspaceRouter:
     def git(self, conversation: Address, workspace: Path) -> AnyGit:
         workers = self._of(workspace)
         return workers.git(conversation) if workers else self.local_git
+
+    def checkpoints(self, workspace: Path) -> AnyCheckpoints:
+        workers = self._of(workspace)
+        return workers.checkpoints() if workers else self.local_checkpoints
 
     async def stage(
         self, conversation: Address, workspace: Path, name: str, limit: int, *, guest: bool

@@ -20,8 +20,8 @@ from tests.waiting.helpers import card, findings, later
 
 BUILT_IN = PromptTemplates()
 UNAVAILABLE = BUILT_IN("visitors.unavailable")
-CODING_COMMANDS = {"project", "branch", "diff", "review", "handoff"}
 VISITOR_COMMANDS = {"forget", "start", "help", "new", "stop", "jobs", "last", "remember", "memory"}
+CODING_COMMANDS = {"project", "branch", "diff", "undo", "redo", "review", "handoff"}
 # Each of these slots holds a visitor's own input, their own limit or the bot's answer to them.
 VISITOR_SLOTS = {"commands", "name", "count", "resets", "wait", "size", "task", "answer", "notice"}
 VISITOR_SLOTS |= {"entry", "entries"}  # of their memory

@@ -27,6 +27,7 @@ class Command:
 
 _NO_PROJECT = "project is no longer in config"
 _NO_GIT = f"not in a git repository|is missing|{_NO_PROJECT}"
+_NO_UNDO = f"^A turn is still running|{_NO_PROJECT}"
 
 BUILT_IN = {
     "start": Command(GUEST, GUEST, "^I am a"),
@@ -64,6 +65,8 @@ BUILT_IN = {
         moves=True,
     ),
     "diff": Command(MEMBER, MEMBER, rf"^\*\*\d+ files?|Nothing|No changes|{_NO_GIT}"),
+    "undo": Command(MEMBER, MEMBER, f"^Undid|^I could undo no|nothing to undo|{_NO_UNDO}"),
+    "redo": Command(MEMBER, MEMBER, f"^Redid|^I could redo no|nothing to redo|{_NO_UNDO}"),
     "review": Command(MEMBER, MEMBER, None, (NEW_REQUEST,)),
     "handoff": Command(OWNER, OWNER, f"^Run this on|nothing to hand off|{_NO_PROJECT}"),
     "compact": Command(GUEST, MEMBER, "[Cc]ompact|at it already|tokens that each person has"),

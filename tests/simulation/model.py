@@ -216,6 +216,7 @@ class ModelRun:
 
     async def write(self):
         if not self._setup.read_only:
+            await self._line.may_write.wait()
             self._did("write", self._request, approved=False)
             file = self._setup.workspace / f"work-{next(self._disk.numbers)}"
             file.touch()

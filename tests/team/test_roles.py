@@ -31,6 +31,8 @@ COMMANDS = {
     "compact": ("guest", "member"),
     "branch": ("member", "member"),
     "diff": ("member", "member"),
+    "undo": ("member", "member"),
+    "redo": ("member", "member"),
     "review": ("member", "member"),
     "handoff": ("owner", "owner"),
     "invite": ("owner", "owner"),

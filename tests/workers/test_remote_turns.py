@@ -165,7 +165,7 @@ async def test_background_commands_jobs_and_stop_work_on_a_worker(bot, machine):
     assert {turn.worker for turn in await bot.settle()} == {"laptop"}
 
 
-async def test_diff_review_branch_and_guests_work_on_a_worker(bot, machine):
+async def test_diff_undo_review_branch_and_guests_work_on_a_worker(bot, machine):
     bot.configure(access={"guests": [f"telegram:{(gus := bot.user('Gus', group=True)).id}"]})
     laptop = machine("laptop")
     commit(repository(laptop.workspace), {"a.txt": "old\n"})
@@ -173,6 +173,11 @@ async def test_diff_review_branch_and_guests_work_on_a_worker(bot, machine):
     await run(bot, "echo new > a.txt")
     await bot.send("/diff")
     assert "-old\n+new" in bot.texts[-1]
+    await bot.send("/diff last")
+    assert bot.texts[-1].startswith("Changes by") and "-old\n+new" in bot.texts[-1]
+    for command, text in (("/undo", "old\n"), ("/redo", "new\n")):
+        await bot.send(command)
+        assert (laptop.workspace / "a.txt").read_text() == text
 
     bot.model.will(REVIEWED, prose("A summary."))
     await bot.send("/review")

@@ -41,6 +41,7 @@ class Claude(Agent):
         guests=True,
         assistant=True,
         planning=True,
+        hold_writes=True,
     )
 
     def __init__(

@@ -82,6 +82,8 @@ class RequestHandler:
         if tool.startswith("mcp__"):
             return {"permissionDecision": "allow"}  # `_call` checks these tools.
         try:
+            if run and tool not in (_QUESTION, "Read"):
+                await run.line.may_write.wait()
             if not run or run.is_over:
                 raise ToolDenied(self._templates("claude.over"))
             if tool == _QUESTION:

@@ -41,6 +41,7 @@ class Codex(Agent):
         guests=True,
         assistant=True,
         planning=True,
+        hold_writes=True,
     )
 
     def __init__(

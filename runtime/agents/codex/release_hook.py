@@ -7,6 +7,9 @@ due sends its request past that hook, so the same command runs as a `PreCompact`
 
 The hook also waits while a person is asked about a host. The command that wants the host may give
 up meanwhile, and the model must not take that for the answer.
+
+A second hook, `PreToolUse`, holds back the tools that can write until the workspace has its
+checkpoint. It waits for a flag file that is named after the thread.
 """
 
 import json
@@ -22,6 +25,7 @@ from .schema import Json
 
 _HOLD_S = 60
 _PAUSE_S = 2_000_000  # The engine ends a pause, when its card is answered or expires.
+_WRITING_TOOLS = "^(Bash|apply_patch|mcp__.*|.*_agent|send_.*|followup_task)$"
 
 
 class ReleaseHook:
@@ -41,6 +45,10 @@ class ReleaseHook:
             f'n={_HOLD_S}; while [ -e {flags}/"$t" ] && '
             "kill -0 $PPID 2>/dev/null && [ $n -gt 0 ]; do sleep 1; n=$((n-1)); done"
         )
+        self._write_command = (
+            'read -r l; t=${l#*\\"session_id\\":\\"}; t=${t%%\\"*}; '
+            f'while [ -e {flags}/writes."$t" ] && kill -0 $PPID 2>/dev/null; do sleep 0.02; done'
+        )
 
     def reset(self) -> None:
         """Remove the flag files that an earlier run of the bot left."""
@@ -49,10 +57,13 @@ class ReleaseHook:
             self._folder.mkdir()
 
     def overrides(self) -> list[str]:
-        command = json.dumps(self._command, ensure_ascii=False)
-        hook = f'{{type="command",command={command},timeout={_PAUSE_S}}}'
+        hook, write_hook = (
+            f'{{type="command",command={json.dumps(text, ensure_ascii=False)},timeout={_PAUSE_S}}}'
+            for text in (self._command, self._write_command)
+        )
         return [
-            f"hooks.{event}=[{{hooks=[{hook}]}}]" for event in ("PreModelRequest", "PreCompact")
+            *(f"hooks.{event}=[{{hooks=[{hook}]}}]" for event in ("PreModelRequest", "PreCompact")),
+            f'hooks.PreToolUse=[{{matcher="{_WRITING_TOOLS}",hooks=[{write_hook}]}}]',
         ]
 
     def trusted_hashes(self, listing: schema.HooksListResponse) -> Json:
@@ -61,7 +72,7 @@ class ReleaseHook:
         return {
             hook["key"]: {"trusted_hash": hook["currentHash"]}
             for hook in hooks
-            if hook.get("command") == self._command
+            if hook.get("command") in (self._command, self._write_command)
         }
 
     def hold(self, turn: str) -> None:
@@ -72,6 +83,14 @@ class ReleaseHook:
     def clear_hold(self, turn: str) -> None:
         with suppress(OSError):
             (self._folder / turn).unlink()
+
+    def hold_writes(self, thread: str) -> bool:
+        """Make the thread's commands and edits wait. Return False if that has failed."""
+        self.hold(flag := f"writes.{thread}")
+        return (self._folder / flag).exists()
+
+    def allow_writes(self, thread: str) -> None:
+        self.clear_hold(f"writes.{thread}")
 
     @contextmanager
     def pause(self, turn: str) -> Iterator[None]:
@@ -85,9 +104,9 @@ class ReleaseHook:
 
 
 def is_ours(hook_event: methods.HookStarted | methods.HookCompleted) -> bool:
-    """Return whether an event is about Lastword's hook, and not one of the user's."""
+    """Return whether an event is about the release hook, and not about any other."""
     run = hook_event.params["run"]
-    return "<session-flags>" in run["id"]
+    return "<session-flags>" in run["id"] and run["eventName"] != "preToolUse"
 
 
 def is_before_a_request(hook_event: methods.HookCompleted) -> bool:

@@ -75,6 +75,7 @@ class CodexRun:
         self._active_items: dict[str, schema.ThreadItem] = {}
         self._heartbeat = Heartbeat(line.tell, self._clock, self._codex.stall_timeout_s)
         self._wake = asyncio.Event()
+        self._write_holds: list[asyncio.Task[bool]] = []  # Each clears its flag when it ends.
         self._released_at: float | None = None
         self._interrupted_at: float | None = None
         self._intact = True  # False if the release may have cost the history a tool's result.
@@ -145,7 +146,7 @@ class CodexRun:
                 self._interrupt()
                 ending = Ended(UNEXPECTED_FAILURE)
             finally:
-                for task in (watchdog, *self._asking.values()):
+                for task in (watchdog, *self._asking.values(), *self._write_holds):
                     task.cancel()
                 if self._turn:
                     self._codex.hook.clear_hold(self._turn)
@@ -217,6 +218,7 @@ class CodexRun:
     async def _try_turn(self, server: AppServer, thread: CodexThread, note: str) -> Ended:
         """Start one Codex turn in this thread, and wait for it to end."""
         model, effort = await server.choose(self._setup.model, self._setup.effort, thread.model)
+        await self._hold_writes(server, thread)
         if self._aborted:
             return Ended()
         self._thread, self._turn, self._ending = thread, "", None
@@ -241,6 +243,22 @@ class CodexRun:
                 server.reading.remove_done_callback(self._on_exit)
                 if self._steering:
                     self._steering.cancel()
+
+    async def _hold_writes(self, server: AppServer, thread: CodexThread) -> None:
+        """Keep the turn from writing before the checkpoint, with the hook or else by waiting here.
+
+        The hook does not cover a reviewer's thread, or input to a command that is running already.
+        """
+        hook, may_write = self._codex.hook, self._line.may_write
+        if may_write.is_set():
+            return
+        is_covered = self._start.review is None and not self._session.busy(thread.id)
+        if is_covered and server.hook_trust and hook.hold_writes(thread.id):
+            waiting = self._codex.tasks.spawn(may_write.wait())
+            waiting.add_done_callback(lambda _: hook.allow_writes(thread.id))
+            self._write_holds.append(waiting)
+        else:
+            await may_write.wait()
 
     async def _start_request(
         self, server: AppServer, note: str, model_options: Json

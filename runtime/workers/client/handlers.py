@@ -20,11 +20,20 @@ from ...utils.errors import LastwordError
 from ...utils.http_client import cause
 from ...utils.secrets import scrub
 from ...workspace import attachment_files
+from ...workspace.checkpoints import Checkpoints
 from ...workspace.git import Git
 from ...workspace.git.types import GitError
 from ...workspace.staging import Staging, remove_copy
 from ..config import WorkerOptions
-from ..messages import BadFile, CallResult, DeleteConversations, Rejected, RunGit, SendFile
+from ..messages import (
+    BadFile,
+    CallResult,
+    DeleteConversations,
+    Rejected,
+    RunGit,
+    SendFile,
+    UseCheckpoints,
+)
 from .folders import WorkerFolders
 
 log = logging.getLogger(__name__)
@@ -37,12 +46,14 @@ class RemoteCallHandler:
         http: aiohttp.ClientSession,
         folders: WorkerFolders,
         git: Git,
+        checkpoints: Checkpoints,
         staging: Staging,
     ) -> None:
         self._options = options
         self._http = http
         self._folders = folders
         self._git = git
+        self._checkpoints = checkpoints
         self._staging = staging
         self._staging_lock = asyncio.Lock()
 
@@ -50,6 +61,20 @@ class RemoteCallHandler:
         try:
             value = await self._call_git(call)
         except (GitError, LastwordError) as error:
+            return Rejected(notices.on_worker(str(error), self._options.worker_name))
+        return CallResult(to_jsonable_python(value))
+
+    async def use_checkpoints(self, call: UseCheckpoints) -> CallResult | Rejected:
+        value: object
+        try:
+            workspace = self._folders.workspace(call.workspace)
+            if call.action == "diff":
+                value = await self._checkpoints.last_diff(workspace, call.conversation)
+            else:
+                value = await self._checkpoints.restore(
+                    workspace, call.conversation, call.request, redo=call.action == "redo"
+                )
+        except LastwordError as error:
             return Rejected(notices.on_worker(str(error), self._options.worker_name))
         return CallResult(to_jsonable_python(value))
 
@@ -86,9 +111,10 @@ class RemoteCallHandler:
     async def delete_conversations(
         self, call: DeleteConversations, agents: Sequence[Agent]
     ) -> CallResult | Rejected:
-        """Delete the conversations' attachments, and what each agent keeps of them."""
+        """Delete the conversations' attachments, checkpoints, and threads in each agent."""
         try:
             await asyncio.to_thread(self._delete_attachments, call.threads)
+            await self._checkpoints.forget(call.threads)
             for agent in agents:
                 await agent.delete_conversations(call.threads)
         except (LastwordError, OSError) as error:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from ... import notices
+from ...agents.checkpointing import CheckpointingHandle
 from ...agents.run_context import ReplyQueue
 from ...agents.supervisor import AgentHandle
 from ...types import agent
@@ -30,6 +31,7 @@ from ...utils.clock import Clock
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
 from ...utils.text import escape_markdown
+from ...workspace.checkpoints import Checkpoints
 from ..messages import (
     AgentInfo,
     Body,
@@ -40,6 +42,7 @@ from ..messages import (
     Rejected,
     RunGit,
     SendFile,
+    UseCheckpoints,
 )
 from ..transport import Transport
 from .folders import WorkerFolders
@@ -75,6 +78,7 @@ class WorkerSession:
         agents: Sequence[Agent],
         folders: WorkerFolders,
         remote_calls: RemoteCallHandler,
+        checkpoints: Checkpoints,
         on_slot_freed: Callable[[], None],
         clock: Clock,
         tasks: Tasks,
@@ -87,11 +91,13 @@ class WorkerSession:
         self._tasks = tasks
         self._open_orders: dict[str, _OpenOrder] = {}
         self._handles = {
-            local.name: AgentHandle(
+            local.name: CheckpointingHandle(
                 local,
                 partial(self._send, agent=local.name),
                 partial(self._send, Down(), agent=local.name),
+                checkpoints,
                 clock,
+                tasks,
             )
             for local in agents
         }
@@ -129,7 +135,7 @@ class WorkerSession:
         match order := frame.body:
             case Rejected():
                 self._free_slot(frame.ref, ran=False)
-            case RunGit() | SendFile() | DeleteConversations():
+            case RunGit() | UseCheckpoints() | SendFile() | DeleteConversations():
                 self._tasks.spawn(self._answer_call(order, frame.ref))
             case Steer(run) if run in self._open_orders:
                 self._open_orders[run].pending_steers += 1
@@ -209,6 +215,8 @@ class WorkerSession:
     async def _answer_call(self, call: Call, id: str) -> None:
         if isinstance(call, RunGit):
             self._send(await self._remote_calls.run_git(call), id)
+        elif isinstance(call, UseCheckpoints):
+            self._send(await self._remote_calls.use_checkpoints(call), id)
         elif isinstance(call, SendFile):
             self._send(await self._remote_calls.send_file(call, id), id)
         else:

@@ -12,6 +12,7 @@ from ...types.agent_base import Agent
 from ...utils.clock import Clock
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
+from ...workspace.checkpoints import Checkpoints
 from ...workspace.git import Git
 from ...workspace.staging import Staging
 from .. import connect, temporal
@@ -38,6 +39,7 @@ class Worker:
         agents: Sequence[Agent],
         folders: WorkerFolders,
         git: Git,
+        checkpoints: Checkpoints,
         staging: Staging,
         clock: Clock,
     ) -> None:
@@ -45,6 +47,7 @@ class Worker:
         self._agents = agents
         self._folders = folders
         self._git = git
+        self._checkpoints = checkpoints
         self._staging = staging
         self._clock = clock
         self._session: WorkerSession | None = None  # set while connected to the bot
@@ -60,6 +63,7 @@ class Worker:
             try:
                 projects = self._folders.projects
                 tasks.spawn(polling.poll(config, options.worker_name, projects, self, self._clock))
+                tasks.spawn(self._checkpoints.prune_loop())
                 await _wait_for_first(tasks, self._run_sessions(http), self._stopping.wait())
             finally:
                 await tasks.close()
@@ -97,12 +101,18 @@ class Worker:
 
     async def _run_sessions(self, http: aiohttp.ClientSession) -> None:
         remote_calls = RemoteCallHandler(
-            self._options, http, self._folders, self._git, self._staging
+            self._options, http, self._folders, self._git, self._checkpoints, self._staging
         )
         while not self._draining:
             tasks = Tasks(self._clock)
             session = WorkerSession(
-                self._agents, self._folders, remote_calls, self._changed, self._clock, tasks
+                self._agents,
+                self._folders,
+                remote_calls,
+                self._checkpoints,
+                self._changed,
+                self._clock,
+                tasks,
             )
             try:
                 await _wait_for_first(tasks, self._run_session(http, session))

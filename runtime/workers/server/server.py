@@ -37,6 +37,7 @@ from ..messages import (
 )
 from ..transport import SILENCE_TIMEOUT_S, Transport
 from .agent import RemoteAgent
+from .checkpoints import RemoteCheckpoints
 from .connection import WorkerConnection, WorkerUnavailable
 from .git import RemoteGit
 from .pool import WorkerPool
@@ -112,6 +113,9 @@ class WorkerServer:
 
     def git(self, conversation: Address) -> RemoteGit:
         return RemoteGit(self.pool, str(conversation))
+
+    def checkpoints(self) -> RemoteCheckpoints:
+        return RemoteCheckpoints(self.pool)
 
     def worker(self, conversation: Address, workspace: Path) -> str:
         if name := self.pool.assigned_worker(str(conversation), workspace):

@@ -7,9 +7,10 @@ repository is only read.
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -77,18 +78,26 @@ def read(git: IsolatedGit, workspace: Path, policy: Policy) -> CheckoutChanges:
     visible = (entry for entry in entries if _may_show(top, entry.path, policy))
     chosen = [*islice(visible, limits.DIFF_FILES)]
     more = len(entries) - entries.index(chosen[-1]) - 1 if len(chosen) == limits.DIFF_FILES else 0
-    notes = _copy_sides(git, chosen)
+    notes = dict.fromkeys((entry.path for entry in chosen), ()) | _copy_sides(git, chosen)
+    files, patch = compare_copies(partial(git.run_without_repository, ok=(0, 1)), notes)
+    return CheckoutChanges(files, patch, more, elsewhere)
+
+
+def compare_copies(
+    run_git: Callable[..., str], notes: Mapping[str, tuple[str, ...]]
+) -> tuple[tuple[ChangedFile, ...], str]:
+    """Compare the folders `a` and `b`, and return the changed files and the patch.
+
+    `notes` has every path to list, and says why any of them has no copies.
+    """
     compare = ("diff", "--no-index", "--no-prefix", "--find-renames")
-    counts = git.run_without_repository(*compare, "--numstat", "-z", "a", "b", ok=(0, 1))
-    patch = git.run_without_repository(*compare, "a", "b", ok=(0, 1))
-    files = {
-        entry.path: ChangedFile(entry.path, notes=notes.get(entry.path, ())) for entry in chosen
-    }
+    counts = run_git(*compare, "--numstat", "-z", "a", "b")
+    files = {path: ChangedFile(path, notes=notes[path]) for path in notes}
     for old, file in _parse_numstat(counts):
         files.pop(old, None)
         files[file.path] = file
     shown = (_masked(file) for _, file in sorted(files.items()))
-    return CheckoutChanges(tuple(shown), secrets.scrub(patch), more, elsewhere)
+    return tuple(shown), secrets.scrub(run_git(*compare, "a", "b"))
 
 
 def _may_show(top: Path, path: str, policy: Policy) -> bool:

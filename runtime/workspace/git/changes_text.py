@@ -13,9 +13,9 @@ def full_summary(changes: CheckoutChanges) -> str:
     if changes.files:
         parts = [f"**{_total(changes)}**", code_block("\n".join(_lines(changes, _LISTED)))]
     if changes.more:
-        parts.append(f"Only the first {_files(len(changes.files))} were compared.")
+        parts.append(f"Only the first {count_files(len(changes.files))} were compared.")
     if changes.elsewhere:
-        parts.append(f"{_files(changes.elsewhere)} changed outside this workspace.")
+        parts.append(f"{count_files(changes.elsewhere)} changed outside this workspace.")
     return "\n\n".join(parts)
 
 
@@ -25,14 +25,14 @@ def brief_summary(changes: CheckoutChanges) -> str:
     if changes.files:
         parts.append(f"{_total(changes)}: {', '.join(_lines(changes, _LISTED_BRIEFLY))}")
     if changes.elsewhere:
-        parts.append(f"{_files(changes.elsewhere)} outside this workspace")
+        parts.append(f"{count_files(changes.elsewhere)} outside this workspace")
     return "; ".join(parts)
 
 
 def _total(changes: CheckoutChanges) -> str:
     files = changes.files
     counts = _counts(sum(file.added for file in files), sum(file.removed for file in files))
-    return ", ".join(filter(None, [_files(len(files) + changes.more), counts]))
+    return ", ".join(filter(None, [count_files(len(files) + changes.more), counts]))
 
 
 def _lines(changes: CheckoutChanges, limit: int) -> list[str]:
@@ -41,11 +41,12 @@ def _lines(changes: CheckoutChanges, limit: int) -> list[str]:
 
 
 def _line(file: ChangedFile) -> str:
-    notes = f"({', '.join(map(_short, file.notes))})" if file.notes else ""
-    return " ".join(filter(None, [_short(file.path), _counts(file.added, file.removed), notes]))
+    notes = f"({', '.join(map(short_name, file.notes))})" if file.notes else ""
+    return " ".join(filter(None, [short_name(file.path), _counts(file.added, file.removed), notes]))
 
 
-def _short(name: str) -> str:
+def short_name(name: str) -> str:
+    """Return a file name that fits on one line, with no invisible character."""
     name = escape_invisible(name).replace("\n", "\\n").replace("\t", "\\t")
     return name if len(name) <= _NAME_CHARS else f"…{name[-_NAME_CHARS:]}"
 
@@ -54,5 +55,5 @@ def _counts(added: int, removed: int) -> str:
     return " ".join(f"{sign}{n:,}" for sign, n in (("+", added), ("-", removed)) if n)
 
 
-def _files(number: int) -> str:
+def count_files(number: int) -> str:
     return "1 file" if number == 1 else f"{number:,} files"

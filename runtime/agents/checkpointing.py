@@ -1,0 +1,182 @@
+"""Surrounds each run of an agent on this machine with checkpoints of its workspace.
+
+No write may come before the checkpoint. An agent with the `hold_writes` ability starts at once, so
+that the checkpoint is made while the model thinks, and holds its tools back until `AllowWrites`.
+Any other agent gets the run only when the checkpoint has been made.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from .. import message_tool
+from ..types import agent
+from ..types.agent import AgentEvent, Order, Reply, Request, Start, TerminalEvent, ToolCall
+from ..types.agent_base import Agent
+from ..utils.clock import Clock
+from ..utils.secrets import scrub
+from ..utils.tasks import Tasks
+from ..workspace.checkpoints import Checkpoints
+from ..workspace.checkpoints.journal import HEARTBEAT_S
+from ..workspace.checkpoints.recording import Recording, Step
+from ..workspace.ref import WorkspaceRef
+from .supervisor import AgentHandle
+
+log = logging.getLogger(__name__)
+
+LATE_REPORT_S = 5  # The report of a step's start may arrive this long after its first write.
+_READING_STEPS = ("search", "compaction")
+
+
+class CheckpointingHandle(AgentHandle):
+    """An `AgentHandle` whose runs can be undone. A worker does this for its own workspaces."""
+
+    def __init__(
+        self,
+        local: Agent,
+        on_conversation_event: Callable[[agent.ConversationEvent], None],
+        on_down: Callable[[], None],
+        checkpoints: Checkpoints,
+        clock: Clock,
+        tasks: Tasks,
+    ) -> None:
+        super().__init__(local, on_conversation_event, on_down, clock)
+        self._checkpoints = checkpoints
+        self._tasks = tasks
+        self._runs: dict[str, _RecordedRun] = {}  # by order id
+        self._last_turns: dict[str, int] = {}  # by conversation
+
+    def begin(self, order: Start | Request, listener: Callable[[AgentEvent], None]) -> None:
+        if not (isinstance(order, Start) and _can_write_here(order.setup)):
+            super().begin(order, listener)
+            return
+        continues = order.recovers or self._last_turns.get(order.conversation) == order.turn
+        self._last_turns[order.conversation] = order.turn
+        recording = Recording(order.conversation, order.turn, scrub(order.setup.title), continues)
+        order = replace(order, hold_writes=self.agent.abilities.hold_writes)
+        run = self._runs[order.id] = _RecordedRun(order, recording, listener)
+        super().begin(order, run.on_event)
+        self._tasks.spawn(self._record(run))
+
+    @property
+    def idle(self) -> bool:
+        return super().idle and not any(run.held_orders for run in self._runs.values())
+
+    def _enqueue(self, order: Order) -> None:
+        run = self._runs.get(order.id if isinstance(order, Start | Request) else order.run)
+        if run and isinstance(order, Reply):
+            run.step_ended(order.to)
+        if run and run.held_orders is not None:
+            run.held_orders.append(order)
+        else:
+            super()._enqueue(order)
+
+    async def _record(self, run: "_RecordedRun") -> None:
+        workspace, checkpoints = run.start.setup.workspace, self._checkpoints
+        try:
+            async with checkpoints.record(workspace, run.recording):
+                self._allow_writes(run)
+                while not run.has_ended:
+                    if await self._clock.wait(HEARTBEAT_S, run.needs_scan) and not run.has_ended:
+                        run.needs_scan.clear()
+                        await checkpoints.scan(workspace)
+                    checkpoints.touch(workspace, run.recording)
+        except Exception:  # A fault in the checkpoints must not cost the turn.
+            log.exception("The checkpoint of a turn hit an unexpected error.")
+            run.recording.problem = "The bot met a fault, and its log has the cause."
+            self._allow_writes(run)
+        finally:
+            del self._runs[run.start.id]
+
+    def _allow_writes(self, run: "_RecordedRun") -> None:
+        if run.may_write:
+            return
+        orders, run.held_orders = run.held_orders, None
+        if not run.has_ended:
+            for order in [agent.AllowWrites(run.start.id)] if orders is None else orders:
+                super()._enqueue(order)
+        run.allow_writes()
+
+
+def _can_write_here(setup: agent.Setup) -> bool:
+    """Return whether a run may change files on this machine. A guest's may, with an approval."""
+    return not (setup.assistant or setup.planning or WorkspaceRef.parse(setup.workspace).is_remote)
+
+
+class _RecordedRun:
+    """Passes on one run's events, and notes in its recording when it may be writing."""
+
+    def __init__(
+        self, start: Start, recording: Recording, listener: Callable[[AgentEvent], None]
+    ) -> None:
+        self.start = start
+        self.recording = recording
+        self.held_orders: list[Order] | None = None if start.hold_writes else []
+        self.may_write = self.has_ended = False
+        self.needs_scan = asyncio.Event()
+        self._listener = listener
+        self._held_events: list[AgentEvent] = []
+        self._steps: dict[str, Step] = {}  # those under way, by id
+        self._not_before = time.time()  # No step that is yet to be reported began before this.
+        self._was_warned = False
+
+    def allow_writes(self) -> None:
+        self.may_write = True
+        if not (self.start.hold_writes or self.has_ended):  # Such an agent may report no steps.
+            self._step_began("the whole run")
+        while self._held_events:
+            self._pass_on(self._held_events.pop(0))
+
+    def on_event(self, event: AgentEvent) -> None:
+        """Pass an event on. A call of a bot's tool may write, so it waits for the checkpoint."""
+        if isinstance(event, TerminalEvent):  # The calls that still wait will never be answered.
+            held, self._held_events = self._held_events, []
+            for earlier in (it for it in held if not isinstance(it, ToolCall)):
+                self._pass_on(earlier)
+        if self._held_events or (_may_write(event) and not self.may_write):
+            self._held_events.append(event)
+        else:
+            self._pass_on(event)
+
+    def step_ended(self, id: str) -> None:
+        if step := self._steps.pop(id, None):
+            step.ended = time.time()
+            self.needs_scan.set()
+
+    def _pass_on(self, event: AgentEvent) -> None:
+        match event:
+            case agent.Requested():
+                self._not_before = time.time()
+            case ToolCall(id) if _may_write(event):
+                self._step_began(id)
+            case agent.WorkStep(kind="agent"):  # A sub-agent works on, and reports no steps.
+                self._step_began("a sub-agent")
+            case agent.WorkStep(id, kind, text, ok) if kind not in _READING_STEPS:
+                self._step_began(id, text if kind == "file_change" else "")
+                if ok is not None:
+                    self.step_ended(id)
+            case _ if isinstance(event, TerminalEvent):
+                for id in [*self._steps]:
+                    self.step_ended(id)
+                self.has_ended = True
+                self.needs_scan.set()
+        if (problem := self.recording.problem) and self._steps and not self._was_warned:
+            self._was_warned = True
+            self._listener(agent.NoCheckpoint(problem))
+        self._listener(event)
+
+    def _step_began(self, id: str, edits: str = "") -> None:
+        if id not in self._steps:
+            began = max(self._not_before, time.time() - LATE_REPORT_S)
+            self._steps[id] = Step(began, edits=edits)
+            self.recording.steps.append(self._steps[id])
+
+
+def _may_write(event: AgentEvent) -> bool:
+    """Return whether the event is a call of a tool other than `message`."""
+    return isinstance(event, ToolCall) and (event.namespace, event.name) != (
+        message_tool.NAMESPACE,
+        message_tool.NAME,
+    )
