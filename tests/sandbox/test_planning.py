@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from lastword.testing import call, final, hang, shell
+from lastword.testing import call, final, hang, prose, shell
 from tests.e2e.repos import REMEMBER, repository
 from tests.sandbox.helpers import LONG_ENOUGH_MS, asking, cards, output, write
 
@@ -139,4 +139,38 @@ async def test_a_rule_that_codex_has_saved_allows_it_nothing(chat):
     wider = asking("touch 2", write=[chat.workspace])
     chat.model.will(shell("touch 1"), wider, shell("touch 3", ask="Save"), final("A plan."))
     await chat.send("/plan Touch")
+    assert files(chat) == {"notes.txt": "old"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sub_agent", ["new", "earlier", "from before a restart"])
+async def test_codexs_sub_agents_change_nothing_for_it(chat, sub_agent):
+    def is_sub_agent(request):
+        return "Help out" in request.texts
+
+    def agents(tool, **arguments):
+        def step(request):
+            name = re.search(r'"agent_id":"([^"]+)"', request.text)[1]
+            given = {"wait_agent": {"targets": [name]}, "resume_agent": {"id": name}}
+            return call("multi_agent_v1", tool, given.get(tool, {"target": name}) | arguments)
+
+        return step
+
+    spawn, wait = (
+        call("multi_agent_v1", "spawn_agent", {"message": "Help out"}),
+        agents("wait_agent"),
+    )
+    steps = [spawn, wait]
+    if sub_agent != "new":
+        chat.model.will(prose("Ready."), when=is_sub_agent)
+        chat.model.will(*steps, final("Hello."))
+        await chat.send("Hello")
+        steps = [agents("resume_agent"), agents("send_input", message="Write"), wait]
+    if sub_agent == "from before a restart":
+        await chat.restart()
+    if sub_agent != "earlier":
+        chat.model.will(ATTEMPT, prose("Tried."), when=is_sub_agent)
+    chat.model.will(*steps, final("A plan."))
+    await chat.send("/plan Let a helper write")
+    assert ("multi_agent_v1.send_input" in chat.model.last.tools) == (sub_agent != "earlier")
     assert files(chat) == {"notes.txt": "old"}

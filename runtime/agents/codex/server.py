@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -48,6 +48,7 @@ class CodexThread:
     next_ending: asyncio.Future[schema.Turn] | None = None
     tokens: int = 0  # The total that Codex last reported.
     tokens_before_compaction: int = 0
+    is_sub_agent: bool = False
 
     def update_from(self, opened: schema.ThreadStartResponse) -> None:
         self.model, self.effort = opened["model"], opened["reasoningEffort"]
@@ -181,11 +182,23 @@ class AppServer:
             if setup.assistant:
                 config = await self._assistant_config()
                 return thread_params.for_assistant(self._sandbox, config, setup)
-            return await asyncio.to_thread(
+            params = await asyncio.to_thread(
                 thread_params.build, self._sandbox, self.config, setup, previous
             )
         except LastwordError as error:
             raise RpcError(str(error)) from None
+        # A plan keeps the tools for sub-agents if it safely can, so that the cached prompt holds.
+        if setup.planning and loaded and self._has_sub_agent_that_writes(loaded):
+            return replace(params, config=params.config | thread_params.NO_SUB_AGENTS)
+        return params
+
+    def _has_sub_agent_that_writes(self, parent: CodexThread) -> bool:
+        """Return whether a sub-agent of this conversation is loaded with a sandbox for writing."""
+        return any(
+            thread.is_sub_agent and thread.on_message == parent.on_message
+            for thread in self.threads.values()
+            if not thread.params.planning
+        )
 
     async def _assistant_config(self) -> Json:
         """Return an assistant's thread config. Turns that start together share one listing."""
@@ -283,8 +296,7 @@ class AppServer:
         """Register a sub-agent's new thread under the conversation whose turn started it."""
         root, name = started.params["turn"].get("rootTurnId"), started.thread
         parent = next((thread for thread in self.threads.values() if root in thread.roots), None)
-        return (
-            self.threads.setdefault(name, CodexThread(name, parent.on_message, parent.params))
-            if parent
-            else None
-        )
+        if not parent:
+            return None
+        thread = CodexThread(name, parent.on_message, parent.params, is_sub_agent=True)
+        return self.threads.setdefault(name, thread)

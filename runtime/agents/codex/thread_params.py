@@ -16,7 +16,7 @@ from .schema import Json
 _SYSTEM = Path("/etc/codex")
 _NO_CONNECTORS = {"features.apps": False, "features.plugins": False}
 # A sub-agent that an earlier turn started has that turn's sandbox.
-_NO_SUB_AGENTS = {"features.multi_agent": False, "agents.enabled": False}
+NO_SUB_AGENTS = {"features.multi_agent": False, "agents.enabled": False}
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def build(
         servers = {name: {"enabled": False} for name in config.get("mcp_servers") or {}}
         allowed |= {"mcp_servers": servers}
     if is_narrowed:
-        allowed |= _NO_CONNECTORS | _NO_SUB_AGENTS
+        allowed |= _NO_CONNECTORS | (NO_SUB_AGENTS if setup.read_only else {})
         # A saved rule would give a command the access that it names, and nobody would be asked.
         if any(any(folder.glob("rules/*.rules")) for folder in (sandbox.codex_home, _SYSTEM)):
             allowed["features.exec_permission_approvals"] = False
