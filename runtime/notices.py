@@ -181,8 +181,8 @@ def about_jobs(inputs: Sequence[Inbound], notice: Notice) -> Notice:
     return notice
 
 
-def job_held(job: Inbound) -> Notice:
-    return Notice("job_held", _job_slots(job))
+def job_held(job: Inbound, *, by_plan: bool) -> Notice:
+    return Notice("job_held_by_plan" if by_plan else "job_held", _job_slots(job))
 
 
 def _job_slots(job: Inbound) -> dict[str, str]:

@@ -12,7 +12,7 @@ from ..turn.plan_offer import plan_choices
 from ..types.menu import Menu
 from ..types.messages import Kind, Role
 from .base import Answer, CommandContext, command
-from .queue import enqueue, withdraw, withdrawn_id
+from .queue import enqueue, has_task, withdraw, withdrawn_id
 
 _DECISION = re.compile(r"(?P<choice>go|go ahead|drop)(?: (?P<turn>[0-9]{1,18}))?", re.IGNORECASE)
 _GO_AHEAD = "Go ahead."
@@ -35,14 +35,14 @@ def plan(ctx: CommandContext) -> Answer:
     if number := withdrawn_id(ctx):
         return withdraw(ctx, number)
     decision = _DECISION.fullmatch(ctx.arguments)
-    if ctx.arguments and not decision:
+    if has_task(ctx) and not decision:
         if not ctx.agent.abilities.planning:
             return notices.no_planning(ctx.agent.title)
         enqueue(ctx, "plan", ctx.arguments, planning=True)
         return None
     current = ctx.conversation.plans.current
     if decision and decision["turn"] and not (current and current.turn == int(decision["turn"])):
-        return "That plan is no longer open, so I did nothing."
+        return "That plan is no longer open. Nothing was done."
     if not current:
         return f"No plan is open. {_HOW_TO_PLAN}"
     if ctx.conversation.is_planning:

@@ -25,7 +25,7 @@ def queue(ctx: CommandContext) -> Answer:
     """Queue the text, or with none list what is queued. `/queue withdraw ID` takes one back."""
     if number := withdrawn_id(ctx):
         return withdraw(ctx, number)
-    if ctx.arguments:
+    if has_task(ctx):
         enqueue(ctx, "queue", ctx.arguments)
         return None
     if not (items := ctx.conversation.queued_input):
@@ -58,6 +58,11 @@ def enqueue(ctx: CommandContext, name: str, text: str, **fields: Any) -> None:
         ctx.services.outbox.notify(
             ctx.address, replace(receipt, reply_to=item.inbound.message_id, silent=True)
         )
+
+
+def has_task(ctx: CommandContext) -> bool:
+    """Return whether the command comes with text or files for the agent."""
+    return bool(ctx.arguments or ctx.item.inbound.attachments)
 
 
 def withdrawn_id(ctx: CommandContext) -> int | None:

@@ -41,7 +41,7 @@ from .admission import Admission
 from .background import BackgroundTracker
 from .compaction import Compactor
 from .plans import Plans
-from .queue import InputQueue
+from .queue import InputQueue, is_rest_of_queued_text
 from .visitor_limits import VisitorLimits
 from .visitor_slots import TurnSlot, VisitorSlots
 
@@ -128,7 +128,8 @@ class Conversation:
     @property
     def queued_input(self) -> list[InboxItem]:
         """The waiting input that is to have a turn of its own, oldest first."""
-        return [item for item in self._queue if item.inbound.queued]
+        waiting = (item for item in self._queue if item.inbound.queued)
+        return [item for item in waiting if not is_rest_of_queued_text(item)]
 
     @property
     def is_planning(self) -> bool:
@@ -201,6 +202,7 @@ class Conversation:
     def add(self, item: InboxItem) -> None:
         """Queue an input. Call `dispatch` after the last of a batch, so they share one turn."""
         self.workspaces.sent_from = item.inbound.workspace or self.workspaces.sent_from
+        self._queue.join_to_queued_text(item)
         if item.inbound.kind is Kind.MESSAGE and self._intercept_message(item):
             return
         if not self._admission.refuse_over_budget(item):
@@ -348,8 +350,9 @@ class Conversation:
     @queued
     def withdraw(self, item: InboxItem, notice: Notice, *answered: InboxItem) -> None:
         """Take input out of the queue. The notice is its last word, and that of `answered` too."""
-        self._queue.remove(lambda waiting: waiting is item)
-        self._outbox.reply([item, *answered], notice)
+        parts = self._queue.with_its_rest(item)
+        self._queue.remove(lambda waiting: waiting in parts)
+        self._outbox.reply([*parts, *answered], notice)
         self.dispatch()
 
     @queued
@@ -417,11 +420,7 @@ class Conversation:
         candidates: list[InboxItem] = []
 
         def matches_first(item: InboxItem) -> bool:
-            # A review or queued text has a turn to itself. A retry shares one with the same retry.
-            is_alone = item.inbound.review is not None or (
-                item.inbound.queued and not item.inbound.repeats
-            )
-            group = item.id if is_alone else item.inbound.repeats
+            group = keys[-1][2] if keys and is_rest_of_queued_text(item) else _turn_group(item)
             keys.append((self.workspaces.origin(item), self.rights.guest(item), group))
             candidates.append(item)
             return (
@@ -505,18 +504,33 @@ class Conversation:
         )
 
     def _announce_held_jobs(self, turn: TurnRunner) -> None:
-        """Quote each due job in the chat while the turn waits for a person, so it is not late."""
-        if not (turn.requests.approvals.waiting_for and self.has_active_turn):
+        """Quote each due job in the chat while the turn waits for a person, so it is not late.
+
+        A reminder cannot join a read-only turn, so it is also quoted while a plan is being made.
+        """
+        is_asking = turn.requests.approvals.waiting_for
+        if not ((is_asking or turn.plan.origin.planning) and self.has_active_turn):
             return
         for item in (*turn.inputs.unseen, *self._queue):
-            if item.inbound.kind is Kind.JOB and not (item.announced or item.inbound.permission):
+            is_held = item.inbound.kind is Kind.JOB and (is_asking or item.inbound.addressed)
+            if is_held and not (item.announced or item.inbound.permission):
                 item.announced = True
-                notice = notices.job_held(item.inbound)
+                notice = notices.job_held(item.inbound, by_plan=not is_asking)
                 self._outbox.notify(self.address, notice, restored=item.restored)
 
 
 def _bug_notice(items: Sequence[InboxItem]) -> Notice:
     return notices.about_jobs([item.inbound for item in items], notices.BUG)
+
+
+def _turn_group(item: InboxItem) -> int | str | None:
+    """Return a key that all the input which opens one turn must have in common.
+
+    A review or queued text has a turn to itself. A retry shares one only with the same retry.
+    """
+    inbound = item.inbound
+    is_alone = inbound.review is not None or (inbound.queued and not inbound.repeats)
+    return item.id if is_alone else inbound.repeats
 
 
 def _needs_new_turn(item: InboxItem) -> bool:

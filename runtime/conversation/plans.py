@@ -50,7 +50,13 @@ class Plans:
                 self._services.store.save_item(item)
 
     def turn_opened(self, turn: int, origin: Origin, items: Iterable[InboxItem]) -> None:
-        """Let the turn write the plan's next version, if a person has asked it for one."""
+        """Let the turn write the plan's next version, if a person has asked it for one.
+
+        A retry in a thread that the chat has left does not replace the current thread's plan.
+        """
+        here, plan = self._threads.state.first_turn, self.current
+        if plan and plan.origin.first_turn == here != origin.first_turn:
+            return
         asked = (item.inbound.addressed and item.inbound.kind is not Kind.EVENT for item in items)
         if origin.planning and any(asked):
             self.close(REPLACED)

@@ -9,6 +9,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 from .. import notices
@@ -80,6 +81,22 @@ class InputQueue:
         messages = (item for item in self._items if item.inbound.kind is Kind.MESSAGE)
         oldest = next((item for item in messages if not item.inbound.queued), None)
         return oldest if oldest and oldest.inbound.continues else None
+
+    def join_to_queued_text(self, item: InboxItem) -> None:
+        """Let a message share the turn of queued text, if it is the rest of that paste or album."""
+        inbound = item.inbound
+        if inbound.kind is not Kind.MESSAGE or inbound.queued or not self._items:
+            return
+        last = self._items[-1].inbound
+        pause_s = (item.received_at or 0) - (self._items[-1].received_at or 0)
+        if last.queued and last.person == inbound.person and pause_s < last.gather_s:
+            item.inbound = replace(inbound, queued=True, continues=True, planning=last.planning)
+            self._services.store.save_item(item)
+
+    def with_its_rest(self, first: InboxItem) -> list[InboxItem]:
+        """Return queued text together with the messages that were joined to it."""
+        later = self._items[self._items.index(first) + 1 :]
+        return [first, *takewhile(is_rest_of_queued_text, later)]
 
     def has_input_before(self, inbox_id: int) -> bool:
         """Return whether older input is waiting, not counting input held by the rate limit."""
@@ -199,6 +216,10 @@ class InputQueue:
         finally:
             if typing:
                 typing.cancel()
+
+
+def is_rest_of_queued_text(item: InboxItem) -> bool:
+    return item.inbound.queued and item.inbound.continues
 
 
 def _limited_source(item: InboxItem) -> str | None:

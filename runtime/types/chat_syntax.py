@@ -22,6 +22,14 @@ def parse_command(text: str, commands: Collection[str], prefixes: str = "/") -> 
     return f"{name} {match['arguments'] or ''}".strip()
 
 
+def carries_a_message(command: str | None) -> bool:
+    """Return whether a parsed command passes its text on to the agent, with any files and quote.
+
+    Such a command counts in a caption too. As a plain message, its task would start at once.
+    """
+    return command is not None and command.partition(" ")[0] in ("plan", "queue")
+
+
 def unknown_command(text: str, commands: Collection[str], prefixes: str = "/") -> str | None:
     """Return "name arguments" if `text` looks like a command but is not one of `commands`.
 

@@ -54,6 +54,16 @@ async def test_a_direct_chat_supports_formatting_edits_reactions_and_commands(wo
     assert (await direct.texts())[:3] == ["Plain", "Mended.", "Changed."]
 
 
+async def test_a_caption_asks_for_a_plan_and_a_number_goes_ahead(world, direct):
+    chat, shot = world.chat, await world.ann.upload(picture(), encrypted=True)
+    chat.model.will(final("Paint it."), final("Painted."))
+    await direct.send(msgtype="m.image", body="!plan Like this", filename="shot.png", **shot)
+    await direct.shows("Go ahead")
+    assert "shot.png" in chat.model.last.news and "is for planning" in chat.model.last.news
+    await direct.ask("1", "Painted.")
+    assert 'chose "Go ahead"' in chat.model.last.news
+
+
 async def test_a_reply_to_an_invalid_event_id_makes_no_request_for_it(world, direct, monkeypatch):
     asked, real = [], MatrixClient.call
     monkeypatch.setattr(MatrixClient, "call", lambda *a, **k: asked.append(a[2]) or real(*a, **k))

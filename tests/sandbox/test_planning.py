@@ -45,7 +45,7 @@ def edits(chat, agent):
 
 
 def files(chat):
-    return {path.name: path.read_text() for path in chat.workspace.iterdir() if path.is_file()}
+    return {path.name: path.read_text() for path in chat.workspace.glob("[!.]*")}
 
 
 @pytest.mark.parametrize(

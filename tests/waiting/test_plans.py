@@ -6,9 +6,11 @@ from lastword.agents import AgentAbilities, WorkStep
 from lastword.runtime.types.agent import BackgroundFinished
 from lastword.testing import (
     Gate,
+    call,
     final,
     hang,
     message,
+    picture,
     progress,
     prose,
     provider_error,
@@ -16,6 +18,10 @@ from lastword.testing import (
     together,
     tool,
 )
+from tests.api.helpers import Rooms
+from tests.e2e.repos import commit, repository
+from tests.events.helpers import bare
+from tests.events.helpers import tool as source_tool
 from tests.waiting.helpers import PuppetAgent, card, findings
 
 CHOICES = ["Go ahead", "Drop"]
@@ -44,7 +50,7 @@ async def test_go_ahead_works_once_in_the_same_thread(chat, agent, killed):
     for _ in range(2):
         chat.owner.tap("Go ahead", plan, data="run:plan go 1")
     await chat.settle()
-    assert sorted(chat.texts[1:]) == ["Painted.", "That plan is no longer open, so I did nothing."]
+    assert sorted(chat.texts[1:]) == ["Painted.", "That plan is no longer open. Nothing was done."]
     assert 'chose "Go ahead"' in agent.starts[-1].inputs[-1].text
     assert agent.setup.thread
     await chat.until(lambda: [*plan.buttons] == ["✓ Go ahead · Ann"])
@@ -182,6 +188,61 @@ async def test_it_adds_no_job_and_asks_before_each_tool_of_the_bots(chat, bot):
     await chat.turn_of(asked)
     assert "No job can be added" in chat.model.last.results[0]
     assert calls == ["look_up"]
+
+
+async def test_a_reminder_is_on_time_during_a_plan_and_then_has_the_usual_access(chat, agent):
+    chat.model.will(schedule("Feed the cat", in_s=60), final("I will."))
+    await chat.send("Remind me")
+    chat.model.will(together(gate := Gate(), final("1. Paint it.")), final("The cat!"))
+    chat.post("/plan Paint the shed")
+    await gate.reached()
+    chat.clock.advance(61)
+    await chat.receives("Job 1 is due: Feed the cat")
+    gate.open()
+    await chat.receives("The cat!")
+    assert modes(agent) == ["write", "plan", "write"]
+
+
+async def test_a_caption_can_ask_for_a_plan(chat, agent):
+    chat.model.will(final("1. Paint it."))
+    await chat.send("/plan Make it look like this", photo=picture())
+    assert modes(agent) == ["plan"]
+    assert agent.starts[-1].inputs[-1].images
+
+
+async def test_go_ahead_follows_the_chat_to_a_new_branch(chat, agent):
+    commit(repository(chat.workspace), {"shed.txt": "plain"})
+    plan = await planned(chat)
+    await chat.send("/branch paint")
+    chat.model.will(final("Painted."))
+    await chat.press("Go ahead", plan)
+    await chat.receives("Painted.")
+    assert agent.setup.workspace.name == "paint" and agent.setup.thread
+
+
+async def test_a_channel_without_buttons_shows_what_to_type(chat, bot, agent):
+    bot.add_channel(rooms := Rooms())
+    chat.model.will(final("1. Paint it."), final("Painted."))
+    await chat.start()
+    await rooms.say("/plan Paint the shed")
+    await chat.settle()
+    assert rooms.lobby == ["1. Paint it.\n\n- Go ahead: /plan go 1\n- Drop: /plan drop 1"]
+    await rooms.say("/plan go 1")
+    await chat.settle()
+    assert modes(agent) == ["plan", "write"]
+
+
+@pytest.mark.slow
+async def test_a_sources_tool_needs_no_approval_if_it_is_marked_read_only(chat):
+    marks = {"read": "readOnlyHint", "put": "idempotentHint"}
+    tools = [source_tool(name, annotations={mark: True}) for name, mark in marks.items()]
+    chat.configure(sources={"peers": bare(chat.folder, tools=tools)})
+    chat.model.will(*(call("source_peers", name, {}) for name in marks), final("1. Paint it."))
+    asked = chat.post("/plan Paint the shed")
+    assert (await card(chat, chat.owner)).text.startswith("Use the tool put?")
+    await chat.press("Deny")
+    await chat.turn_of(asked)
+    assert '"name": "read"' in chat.model.last.results[0]
 
 
 async def test_a_plan_that_was_sent_as_progress_gets_its_choices_separately(chat):

@@ -109,6 +109,21 @@ async def test_stop_drops_queued_text_and_says_so(chat):
     assert not findings(chat)
 
 
+@pytest.mark.parametrize("withdrawn", [False, True])
+async def test_a_long_paste_is_queued_whole(chat, agent, withdrawn):
+    gate = await busy(chat, *[final("Second done.")] * (not withdrawn))
+    chat.post("/queue " + "x" * 4000)
+    chat.post("and the rest")
+    await chat.receives("Queued")
+    if withdrawn:
+        await chat.press("Withdraw")
+        await chat.receives("Withdrawn")
+    gate.open()
+    await chat.settle()
+    assert [*map(asked, agent.starts)][1:] == [["x" * 4000, "and the rest"]] * (not withdrawn)
+    assert not findings(chat)
+
+
 async def test_an_edit_replaces_queued_text(chat, agent):
     gate = await busy(chat, final("Second done."))
     message = chat.post("/queue Paint it red")

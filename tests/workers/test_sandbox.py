@@ -27,3 +27,13 @@ async def test_commands_on_a_worker_read_and_reach_only_what_is_allowed(bot, mac
     await gus.send("@lastword_bot send it")
     assert bot.model.last.results[0].partition("Output:\n")[2].split() == ["tracked"]
     assert gus.texts[-1] == "I cannot."
+
+
+async def test_a_plan_on_a_worker_changes_nothing_until_go_ahead(bot, machine):
+    laptop = machine("laptop")
+    await on_site(bot, laptop)
+    bot.model.will(shell("touch early"), final("A plan."), shell("touch late"), final("Done."))
+    await bot.send("/plan Add a file")
+    await bot.press("Go ahead")
+    await bot.receives("Done.")
+    assert [path.name for path in laptop.workspace.glob("[!.]*")] == ["late"]

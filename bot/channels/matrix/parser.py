@@ -7,7 +7,12 @@ from dataclasses import replace
 from functools import partial
 
 from ...runtime.types.channel import Host
-from ...runtime.types.chat_syntax import parse_choice_number, parse_command, unknown_command
+from ...runtime.types.chat_syntax import (
+    carries_a_message,
+    parse_choice_number,
+    parse_command,
+    unknown_command,
+)
 from ...runtime.types.messages import Address, Inbound, Kind
 from . import media
 from .addresses import EVENT_ID, NAME, MatrixRooms
@@ -92,15 +97,17 @@ class EventParser:
         files = () if edited else media.attachments(room, event)
         text = _text(content)
         body, is_mentioned = await self._strip_mention(room, text, content)
-        is_new_text = not (files or edited)  # only such a message can be a command or a choice
+        is_new_text = not (files or edited)  # only such a message can be a choice
 
-        command = self._command(body) if is_new_text else None
+        command = None if edited else self._command(body)
+        if files and not carries_a_message(command):
+            command = None
         if command:
             command = await self._preprocess_command(room, event["sender"], command)
         inbound = await self._base_inbound(room, event, original)
         if not inbound:
             return None
-        if command:
+        if command and not carries_a_message(command):
             return replace(inbound, kind=Kind.COMMAND, text=command)
         if event["type"] == ENCRYPTED:
             return replace(inbound, text=UNDECRYPTABLE)
@@ -116,13 +123,16 @@ class EventParser:
 
         if edited and self._command(body):
             return None
-        if not (is_mentioned or await self._needs_no_mention(room, inbound, replied, fetch)):
+        if not (
+            command or is_mentioned or await self._needs_no_mention(room, inbound, replied, fetch)
+        ):
             return None
         if replied:
             inbound = self._with_quote(room, inbound, replied)
         return replace(
             inbound,
-            text=body or text,
+            kind=Kind.COMMAND if command else Kind.MESSAGE,
+            text=command or body or text,
             edited=edited,
             unknown_command=unknown_command(body, self._host.commands, _PREFIXES),
             attachments=files + inbound.attachments,

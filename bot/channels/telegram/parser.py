@@ -10,7 +10,7 @@ from typing import Any
 
 from telegram import CallbackQuery, Message, MessageEntity, Update, User
 
-from ...runtime.types.chat_syntax import parse_command, unknown_command
+from ...runtime.types.chat_syntax import carries_a_message, parse_command, unknown_command
 from ...runtime.types.messages import Address, Inbound, Kind
 from ...runtime.utils.memos import Memos
 from ..markdown.spans import utf16_length
@@ -148,6 +148,7 @@ class UpdateParser:
         if not (user := self._allowed_sender(message, log_refusal=addressed)):
             return []
         address = self._chats.address(message.chat.id, _topic(message))
+        is_for_agent = command is None or carries_a_message(command)
         has_more = message.media_group_id or utf16_length(message.text or "") >= _SPLIT_UNITS
         inbound = Inbound(
             self._key(update, message.chat.id, message.message_id),
@@ -162,7 +163,7 @@ class UpdateParser:
             edited=bool(update.edited_message),
             unknown_command=self._unknown_command(message, text),
             attachments=files,
-            gather_s=GATHER_S if has_more and update.message and command is None else 0,
+            gather_s=GATHER_S if has_more and update.message and is_for_agent else 0,
             meta=_location_meta(address, user) | _message_meta(update, message),
         )
         if self._forwards.continues(inbound, message, user.id):
@@ -202,10 +203,11 @@ class UpdateParser:
         return None
 
     def _command(self, message: Message, text: str) -> str | None:
-        """Return the command in a typed message. A caption or a forward holds no command."""
-        if not message.text or message.forward_origin or message.via_bot:
+        """Return the command in a typed message or, for a few commands, in a caption."""
+        if message.forward_origin or message.via_bot:
             return None
-        return parse_command(self._without_mention(text), self._commands)
+        command = parse_command(self._without_mention(text), self._commands)
+        return command if message.text or (message.caption and carries_a_message(command)) else None
 
     def _unknown_command(self, message: Message, text: str) -> str | None:
         if message.forward_origin or message.via_bot:
