@@ -24,6 +24,7 @@ from .runtime.engine import Engine, EngineConfig
 from .runtime.events.intake import watch_wakeup_fifo
 from .runtime.jobs.schedules import Schedule
 from .runtime.maintenance import index_loop, prune_loop
+from .runtime.monitor import Monitor
 from .runtime.prompting.templates import PromptTemplates
 from .runtime.store import recovery, schema
 from .runtime.store.store import Store
@@ -60,6 +61,7 @@ class App:
     """
 
     engine: Engine
+    monitor: Monitor
     worker_server: "WorkerServer | None" = None
     _store: Store
     _projects: Projects
@@ -263,8 +265,11 @@ class App:
             reload=self._reloader.reload,
         )
         engine = self.engine = Engine(config, store, recovered, clock, work)
+        monitor = self.monitor = Monitor(
+            engine, store, channels, self._home, self._projects, self._temporal_problem, clock
+        )
         for name, handle in engine.agents.items():
-            work.spawn(handle.run(essential=name == self._essential_agent))
+            work.spawn(monitor.run_agent(handle, essential=name == self._essential_agent))
         for channel in channels:
             work.spawn(channels.open(channel))
         engine.start(recovered)
@@ -272,6 +277,7 @@ class App:
         self._built.set()
         await self._serve_http(stack)
         ingress.spawn(self._start_ingress(ingress, sources))
+        ingress.spawn(monitor.run())
         retention_days = settings.store.retention_days
         ingress.spawn(prune_loop(self._home, retention_days, router, engine.outbox, clock))
         ingress.spawn(router.local_checkpoints.prune_loop(retention_days))
@@ -362,7 +368,13 @@ class App:
             app.add_routes(channel.routes())
         app.add_routes(events.routes(token, self.notify))
         app.add_routes(
-            health.routes(token, self._problems, self.engine.count_loaded, self._home.database)
+            health.routes(
+                token,
+                self._problems,
+                self.engine.alerts.faults,
+                self.engine.count_loaded,
+                self._home.database,
+            )
         )
         if self.worker_server and self._settings.workers:
             from .web import workers
@@ -383,10 +395,13 @@ class App:
         return {
             "intake": self._channels.problem(),
             **agents,
-            **({"temporal": self.worker_server.scheduler.problem} if self.worker_server else {}),
+            **({"temporal": self._temporal_problem()} if self.worker_server else {}),
             "outbox": self.engine.outbox.problem(),
             "store": self._store.writer.problem,
         }
+
+    def _temporal_problem(self) -> str | None:
+        return self.worker_server.scheduler.problem if self.worker_server else None
 
     async def _start_ingress(self, ingress: Tasks, sources: "McpManager | None") -> None:
         """Start everything that produces input, and then mark the bot as ready."""

@@ -75,9 +75,9 @@ class ChannelManager:
 
     def problem(self) -> str | None:
         """Return what is wrong with the channels, for the health check, or None."""
-        return " ".join(filter(None, map(self._problem, self))) or None
+        return " ".join(filter(None, map(self.problem_of, self))) or None
 
-    def _problem(self, channel: Channel) -> str | None:
+    def problem_of(self, channel: Channel) -> str | None:
         try:
             return self._down.get(channel.name) or channel.problem()
         except Exception as error:

@@ -30,6 +30,7 @@ from .jobs.pending import PendingJobs
 from .jobs.scheduler import Scheduler
 from .memory import tool as remember_tool
 from .memory.memories import Memories
+from .outbox.alerts import Alerts
 from .outbox.audience import Audience
 from .outbox.outbox import Outbox
 from .outbox.status import StatusIndicator
@@ -41,6 +42,7 @@ from .store.recovery import RecoveredState
 from .store.store import Store
 from .tools import executor
 from .tools.dispatcher import ToolDispatcher
+from .turn.agent_faults import AgentFaults
 from .turn.conflicts import ConflictTracker
 from .turn.instructions import TurnInstructions
 from .turn.reminders import ReminderTracker
@@ -99,8 +101,10 @@ class Engine:
         self._checkpoints = workspaces.local_checkpoints
         new_handle = partial(self._new_handle, clock=clock, tasks=tasks)
         agents = AgentRegistry(config.agents, options.name, workspaces.workers, new_handle, tasks)
-        audience = Audience(access, templates, store.memos, clock)
+        audience = Audience(access, templates)
         outbox = Outbox(channels, audience, store, clock, tasks)
+        alerts = Alerts(access, outbox, store, options.zone, clock, tasks)
+        outbox.on_hidden_cause = alerts.report_hidden_cause
         budget = TokenBudget(recovered.spent, access, store, options.zone, clock)
         approvals = ApprovalManager(
             channels, access, outbox, store, options.approval_timeout_s, clock, tasks
@@ -131,6 +135,8 @@ class Engine:
             options=options,
             access=access,
             agents=agents,
+            agent_faults=AgentFaults(alerts, clock),
+            alerts=alerts,
             approvals=approvals,
             attachments=Attachments(
                 channels, config.policy, workspaces.attachments_in, config.voice, templates, clock
@@ -148,7 +154,7 @@ class Engine:
                 config.events.turns_per_hour, recovered.event_batches, store.memos, clock
             ),
             remember_tool=remember,
-            reminders=ReminderTracker(outbox),
+            reminders=ReminderTracker(alerts),
             visitor_limits=visitor_limits,
             visitor_slots=visitor_slots,
             schedule_tool=schedule,
@@ -233,6 +239,7 @@ class Engine:
         )
         self.prompts = prompts
         self.agents = agents.local
+        self.alerts = alerts
         self.inbox = inbox
         self.outbox = outbox
         self._store = store
@@ -281,6 +288,7 @@ class Engine:
         crashed = not self._store.memos.get(_STOPPED_CLEANLY)
         self._store.memos.set(_STOPPED_CLEANLY, None)
         self.outbox.restore(recovered.unsent)
+        self.alerts.restore(recovered.unsent)
         self._services.status.remove_stale_messages()
         executor.report_interrupted_calls(
             recovered.cut_off_calls, self._services.channels, self._store, self.outbox

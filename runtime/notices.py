@@ -14,6 +14,7 @@ from .types.agent import Failure, FailureKind
 from .types.messages import Inbound, Role
 from .types.notice import Notice
 from .utils import limits
+from .utils.secrets import scrub
 from .utils.text import escape_markdown, excerpt
 
 STOPPED = Notice("stopped")
@@ -91,10 +92,25 @@ def agent_failure(failure: Failure) -> Notice:
     """Return the notice for a failure that the agent has reported."""
     if replace(failure, worker=None) == UNEXPECTED_FAILURE:
         return BUG
-    machine = f"the worker {escape_markdown(failure.worker)}" if failure.worker else _THIS_MACHINE
-    slots = {"detail": escape_markdown(failure.detail.rstrip(".")), "machine": machine}
-    agent_text = failure.notice and failure.notice.replace(_THIS_MACHINE, machine)
+    where = machine(failure.worker)
+    slots = {"detail": escape_markdown(failure.detail.rstrip(".")), "machine": where}
+    agent_text = failure.notice and failure.notice.replace(_THIS_MACHINE, where)
     return Notice(f"failure_{failure.kind}", slots, agent_text=agent_text)
+
+
+def failure_keys(kind: FailureKind) -> list[str]:
+    """Return the keys of the notices that can tell a chat of this kind of failure."""
+    return [f"failure_{kind}"]
+
+
+def machine(worker: str | None) -> str:
+    """Name the machine on which an agent runs, as Markdown."""
+    return f"the worker {escape_markdown(worker)}" if worker else _THIS_MACHINE
+
+
+def error_text(error: str) -> str:
+    """Return an error of the bot's own as a sentence in Markdown, with secrets masked."""
+    return f"{excerpt(scrub(error), 1000).rstrip('.')}."
 
 
 def many_reminders(model: str, count: int, turns: int) -> Notice:

@@ -139,6 +139,7 @@ class ConversationRouter:
                     self._services.store.drop([item], reason)
                     continue
                 self._access.remember_sender(item.inbound)
+                self._services.alerts.on_input(item.inbound.person)
                 loaded = self.conversations.get(address)
                 if self._services.visitor_limits.refuse(item, loaded.waiting if loaded else 0):
                     continue

@@ -14,6 +14,7 @@ _FAILURE_KINDS: dict[object, FailureKind] = {
     "usage_limit_reached": FailureKind.USAGE_LIMIT,
     "context_length_exceeded": FailureKind.CONTEXT_FULL,
     401: FailureKind.LOGIN,
+    402: FailureKind.NO_CREDIT,
     429: FailureKind.RATE_LIMIT,
     **dict.fromkeys(range(500, 600), FailureKind.SERVER),
 }

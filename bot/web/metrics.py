@@ -5,10 +5,11 @@ Counters start at 0 with the process, so pruning the database never lowers one.
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
+from ..runtime.outbox.alerts import Fault
 from ..runtime.store.reports.counters import Activity, ActivityReader
 from ..runtime.turn.effects import Outcome
 from ..runtime.utils.clock import from_timestamp
@@ -34,6 +35,7 @@ class Metrics:
             return Histogram(f"lastword_{name}", meaning, buckets=_SECONDS, registry=registry)
 
         self._healthy = gauge("healthy", "1 if the part works", "part")
+        self._fault = gauge("fault", "1 while an owner must mend this", "cause", "subject")
         self._turns = counter("turns", "Ended turns", "outcome")
         self._releases = counter("releases", "Answered turns", "released_by")
         self._reminders = counter("reminders", "Reminders to answer")
@@ -53,9 +55,14 @@ class Metrics:
         for outcome in Outcome:
             self._turns.labels(outcome)
 
-    def scrape(self, problems: Mapping[str, str | None], loaded_conversations: int) -> bytes:
+    def scrape(
+        self, problems: Mapping[str, str | None], faults: Sequence[Fault], loaded_conversations: int
+    ) -> bytes:
         """Update the metrics with the activity since the last scrape, and return their text."""
         self._loaded.set(loaded_conversations)
+        self._fault.clear()
+        for fault in faults:
+            self._fault.labels(fault.cause, fault.subject).set(1)
         for part, problem in problems.items():
             self._healthy.labels(part).set(not problem)
         try:

@@ -92,6 +92,7 @@ class AgentHandle:
     ) -> None:
         self.agent = agent
         self.up = False
+        self.problem: str | None = None  # why it is not up, if that is known
         self.was_ready = asyncio.Event()
         self._on_conversation_event = on_conversation_event
         self._on_down = on_down
@@ -227,13 +228,15 @@ class AgentHandle:
                 cause = f"The agent {title} {error}. The log has the traceback."
             except LastwordError as error:
                 cause = str(error)
-                ending = Ended(Failure(FailureKind.OTHER, " ".join(cause.split())))
+                kind = FailureKind.OTHER if self.up else FailureKind.CANNOT_START
+                ending = Ended(Failure(kind, " ".join(cause.split())))
             except Exception:
                 log.exception("A report of the agent %s could not be handled.", title)
                 cause = f"The agent {title} gave a faulty report. The log has the traceback."
             if essential and not self.was_ready.is_set():
                 raise LastwordError(cause)
             log.error("%s", cause)
+            self.problem = cause
             self._end_open_orders(ending, essential=essential)
             if self._clock.monotonic() - began > STABLE_AFTER_S:
                 failures = count(1)
@@ -275,10 +278,10 @@ class AgentHandle:
             self._reject(error, open_order)
             return
         if isinstance(event, Ready):
-            self.up = True
+            self.up, self.problem = True, None
             self.was_ready.set()
         elif isinstance(event, Down):
-            self.up = False
+            self.up, self.problem = False, event.cause
             self._on_down()
         elif isinstance(event, ConversationEvent):
             self._on_conversation_event(event)

@@ -5,42 +5,26 @@ A visitor reads only prompts/visitors.md. A notice that has no section there bec
 until someone writes words for them.
 """
 
-import logging
 from typing import Protocol
 
 from .. import notices
 from ..prompting.templates import PromptTemplates
 from ..types.messages import Address
 from ..types.notice import Notice
-from ..utils.clock import Clock
-from ..utils.memos import Memos
-from ..utils.text import escape_markdown
-
-log = logging.getLogger(__name__)
-
-REPORT_EVERY_S = 3600  # how often the owners hear of one kind of problem
-_REPORTED = "reported to owners:"  # a memo for each notice's key, with the time of its last report
 
 
 class People(Protocol):
     """The part of `AccessControl` that says who reads a chat."""
 
-    def visitor_at(self, address: Address) -> str | None: ...
     def may_be_visitors(self, address: Address) -> bool: ...
-    def owners(self) -> list[str]: ...
-    def private_chat(self, person: str) -> Address | None: ...
 
 
 class Audience:
-    """Picks a notice's text for its reader, and reports visitors' problems to the owners."""
+    """Picks a notice's text for its reader, and finds what it keeps from a visitor."""
 
-    def __init__(
-        self, people: People, templates: PromptTemplates, memos: Memos, clock: Clock
-    ) -> None:
+    def __init__(self, people: People, templates: PromptTemplates) -> None:
         self._people = people
         self._templates = templates
-        self._memos = memos
-        self._clock = clock
 
     def is_visitor(self, chat: Address) -> bool:
         return self._people.may_be_visitors(chat)
@@ -57,31 +41,9 @@ class Audience:
         """Return the notice as anyone except a visitor reads it."""
         return notices.words(notice, self._templates)
 
-    def reports(self, chat: Address, notice: Notice) -> dict[Address, Notice]:
-        """Log a cause that is kept from a visitor, and return the reports now due to the owners."""
-        if not (self.is_visitor(chat) and (cause := self._hidden_cause(notice))):
-            return {}
-        log.warning(
-            "A visitor was not told: %s", notices.words(cause), extra={"conversation": chat}
-        )
-        if not self.claim_report(_REPORTED + cause.key, REPORT_EVERY_S):
-            return {}
-        visitor = self._people.visitor_at(chat) or str(chat)
-        # The report holds no name, as the owner's own copy of it outlives /forget.
-        report = Notice("visitor_problem", {"visitor": escape_markdown(visitor)}, cause)
-        return dict.fromkeys(self.owners_chats(), report)
-
-    def claim_report(self, memo: str, every_s: float) -> bool:
-        """Return whether a report to the owners is due, and if so record its time in that memo."""
-        now, last = self._clock.now(), self._memos.get(memo)
-        if last is not None and 0 <= now - last < every_s:
-            return False
-        self._memos.set(memo, now)
-        return True
-
-    def owners_chats(self) -> list[Address]:
-        """Return the private chat of each owner who has one."""
-        return list(filter(None, map(self._people.private_chat, self._people.owners())))
+    def hidden_cause(self, chat: Address, notice: Notice) -> Notice | None:
+        """Return the part of a notice that this chat is not told and the owners need to hear."""
+        return self._hidden_cause(notice) if self.is_visitor(chat) else None
 
     def _has_visitor_text(self, notice: Notice) -> bool:
         return f"visitors.{notice.key}" in self._templates

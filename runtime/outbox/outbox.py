@@ -57,6 +57,8 @@ class Outbox:
         self, channels: ChannelManager, audience: Audience, store: Store, clock: Clock, tasks: Tasks
     ) -> None:
         self.audience = audience
+        # This is called with a visitor's chat, and a cause that its notice left out.
+        self.on_hidden_cause: Callable[[Address, Notice], None] = lambda chat, cause: None
         self._channels = channels
         self._store = store
         self._clock = clock
@@ -90,13 +92,19 @@ class Outbox:
 
     def problem(self) -> str | None:
         """Return a problem for the health check if a send has been failing for too long."""
-        absent = self._store.memos.under(ABSENT)
-        failing = (at for target, at in self._failing_since.items() if str(target) not in absent)
         now = self._clock.now()
-        seconds = now - min(failing, default=now)
+        seconds = now - min(self._failing().values(), default=now)
         if seconds > UNHEALTHY_AFTER_S:
             return f"a send has failed for {seconds / 60:.0f} minutes"
         return None
+
+    def failing_channels(self) -> set[str]:
+        """Return the channels on which a send is failing now."""
+        return {target.channel for target in self._failing()}
+
+    def _failing(self) -> dict[Address, float]:
+        absent = self._store.memos.under(ABSENT)
+        return {chat: at for chat, at in self._failing_since.items() if str(chat) not in absent}
 
     # Deliveries
 
@@ -165,9 +173,8 @@ class Outbox:
         self._store.settle(items, reply=entry.delivery.id)
 
     def _report_to_owners(self, chat: Address, notice: Notice) -> None:
-        for owners_chat, report in self.audience.reports(chat, notice).items():
-            # A provider's error may quote the visitor.
-            self._store.mark_as_report(self.notify(owners_chat, report), chat)
+        if cause := self.audience.hidden_cause(chat, notice):
+            self.on_hidden_cause(chat, cause)
 
     def restore(self, unsent: Sequence[OutboxEntry]) -> None:
         """Queue the deliveries that had not settled when the bot last stopped."""

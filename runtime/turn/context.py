@@ -13,6 +13,7 @@ from ..jobs.schedule_tool import ScheduleTool
 from ..memory.memories import Memories
 from ..memory.tool import RememberTool
 from ..message_tool import DeliveryRules
+from ..outbox.alerts import Alerts
 from ..outbox.outbox import Outbox
 from ..outbox.status import StatusIndicator
 from ..prompting.builder import PromptBuilder
@@ -27,6 +28,7 @@ from ..types.messages import Address, Origin
 from ..utils.clock import Clock
 from ..utils.event_queue import EventQueue
 from ..utils.tasks import Tasks
+from .agent_faults import AgentFaults
 from .conflicts import ConflictTracker
 from .instructions import TurnInstructions
 from .reminders import ReminderTracker
@@ -70,6 +72,8 @@ class TurnServices:
 
     options: AgentOptions
     agents: AgentRegistry
+    agent_faults: AgentFaults
+    alerts: Alerts
     approvals: ApprovalManager
     channels: ChannelManager
     conflicts: ConflictTracker

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict, deque
 
 from .. import notices
-from ..outbox.outbox import Outbox
+from ..outbox.alerts import Alerts
 
 log = logging.getLogger(__name__)
 
@@ -17,8 +17,8 @@ _REPORTED = "reported reminders:"  # a memo for each model, with the time of its
 class ReminderTracker:
     """Counts the reminders in each model's recent turns, since the bot started."""
 
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
+    def __init__(self, alerts: Alerts) -> None:
+        self._alerts = alerts
         self._recent: dict[str, deque[bool]] = defaultdict(lambda: deque(maxlen=RECENT_TURNS))
 
     def record(self, model: str, *, reminded: bool) -> None:
@@ -27,9 +27,6 @@ class ReminderTracker:
         recent.append(reminded)
         if not reminded or sum(recent) < TOO_MANY:
             return
-        if not self._outbox.audience.claim_report(_REPORTED + model, REPORT_EVERY_S):
-            return
         notice = notices.many_reminders(model, sum(recent), len(recent))
-        log.warning("%s", notices.words(notice))
-        for chat in self._outbox.audience.owners_chats():
-            self._outbox.notify(chat, notice)
+        if self._alerts.report(_REPORTED + model, notice, REPORT_EVERY_S) is not None:
+            log.warning("%s", notices.words(notice))

@@ -8,6 +8,7 @@ from ..outbox import status
 from ..types import agent
 from ..types.agent import Abort, AgentEvent, Input, Reply, Start, Steer, TerminalEvent
 from ..utils.clock import Clock
+from .agent_faults import AgentAt
 
 
 class RunState:
@@ -15,6 +16,7 @@ class RunState:
         self.id = new_id()
         self.aborted = False
         self.queued = False  # the run is waiting for a worker
+        self.agent = AgentAt(handle.agent.name, handle.agent.title)
         self._handle = handle
         self._clock = clock
         self._early_inputs: list[Input] | None = []  # steered in before `begin`, then None
@@ -35,6 +37,8 @@ class RunState:
         self._last_activity = self._clock.monotonic()
         self.queued = isinstance(event, agent.Queued)
         match event:
+            case agent.Placed(worker, name):
+                self.agent = AgentAt(name, self._handle.agent.title, worker)
             case agent.WorkStep(id, kind, text, ok=None):
                 self._steps[id] = status.describe(kind, text)
             case agent.WorkStep(id):

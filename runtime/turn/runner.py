@@ -32,6 +32,7 @@ from ..utils.citations import strip_citations
 from ..utils.event_queue import queued
 from ..workspace.projects import is_missing
 from . import effects, events, last_word
+from .agent_faults import Readers
 from .context import TurnPlan, TurnScope, TurnServices
 from .effects import EndTurn, Outcome, RunReason
 from .inputs import TurnInputs, is_addressed_message
@@ -170,10 +171,18 @@ class TurnRunner:
             run.observe(event)
             self._recorder.agent_event(event)
             self.requests.memory.observe(event)
+            self._services.agent_faults.observe(run.agent, event, partial(self._readers, run))
             if isinstance(event, Usage):
                 self.charge(event)
             elif not run.aborted:
                 self._act_on(run, event)
+
+    def _readers(self, run: RunState) -> Readers | None:
+        """Return who will see how the run goes, or None if that can no longer reach the chat."""
+        if run.aborted or self.machine.had_last_word:
+            return None
+        inbounds = (item.inbound for item in self.inputs.items)
+        return Readers(self.plan.address, {sent.person for sent in inbounds if sent.addressed})
 
     def _act_on(self, run: RunState, event: AgentEvent) -> None:
         services, threads = self._services, self._scope.threads

@@ -341,6 +341,7 @@ class FailureKind(StrEnum):
     TIMEOUT = "timeout"  # the provider took the request, and then sent nothing for too long
     SERVER = "server"
     CONTENDED = "contended"  # the prompt was merged into a turn that the agent began by itself
+    CANNOT_START = "cannot_start"  # the agent, or its sandbox
     OTHER = "other"
 
 
@@ -513,6 +514,8 @@ class Down:
 
     Its background commands count as lost.
     """
+
+    cause: str | None = None  # with the fix, if a person must act
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,6 +53,7 @@ CHECKPOINT_BYTES = 2_000_000_000
 CHECKPOINT_TURNS = 50  # that can be undone, per conversation and workspace
 CHECKPOINT_DAYS = 7
 
+LOW_DISK_BYTES = 1_000_000_000  # free, or a tenth of a smaller disk: the owners are alerted
 SERVER_ERRORS_S = 24 * 3600  # how long the outbox retries a send that gets server errors
 
 REPOSITORIES = 500  # in one workspace

@@ -22,7 +22,7 @@ async def client(records, parts):
     records.turn("before the bot started")
     records.turn("open when the bot started", outcome=None)
     app = web.Application()
-    app.add_routes(routes("sesame", lambda: parts, lambda: 0, records.path))
+    app.add_routes(routes("sesame", lambda: parts, list, lambda: 0, records.path))
     async with TestClient(TestServer(app)) as client:
         yield client
 

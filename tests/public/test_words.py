@@ -9,7 +9,7 @@ import lastword
 from lastword import Bot, LastwordError
 from lastword.runtime import notices
 from lastword.runtime.commands.registry import BUILT_IN_COMMANDS, visitor_commands
-from lastword.runtime.outbox.audience import REPORT_EVERY_S
+from lastword.runtime.outbox.alerts import REPORT_EVERY_S, Cause
 from lastword.runtime.prompting.templates import PromptTemplates
 from lastword.runtime.types.agent import FailureKind
 from lastword.runtime.types.messages import Address, Button, Send
@@ -130,6 +130,7 @@ def test_the_code_and_the_files_have_the_same_notices():
     files = (Path(lastword.__file__).parent / "runtime").resolve().rglob("*.py")
     source = "\n".join(file.read_text("utf-8") for file in files)
     failures = {f"failure_{kind}" for kind in FailureKind}
+    failures |= {f"{state}_{cause}" for state in ("fault", "mended") for cause in Cause}
     named = set(re.findall(r'\b(?:Notice|plain)\(\s*"(\w+)"', source))
     assert named | failures <= {*keys("notices")}
     assert [
@@ -183,7 +184,7 @@ async def test_the_real_agents_failure_goes_to_the_owner(chat, visitor, error, c
     await visitor.send("Hello")
     report = await chat.receives(cause)
     assert shown(visitor) == UNAVAILABLE
-    assert visitor.address in report.text and findings(chat) == []
+    assert "will tell you when it is over" in report.text and findings(chat) == []
 
 
 async def test_a_chat_of_a_bots_own_channel_is_guarded_before_anyone_has_written(

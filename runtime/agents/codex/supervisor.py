@@ -81,6 +81,7 @@ class CodexSupervisor:
                 if not self._server:
                     raise
                 log.error("%s", error)
+                reports.send(Down(str(error)))
             failures = 1 if self.clock.monotonic() - began > STABLE_AFTER_S else failures + 1
             await self.clock.sleep(backoff(failures, first=0.05))
 
