@@ -27,6 +27,8 @@ from .events.rate_limit import SourceRateLimiter
 from .inbox import Inbox
 from .jobs import schedule_tool
 from .jobs.pending import PendingJobs
+from .jobs.plain_reminders import PlainReminders
+from .jobs.retries import Retries
 from .jobs.scheduler import Scheduler
 from .memory import tool as remember_tool
 from .memory.memories import Memories
@@ -124,6 +126,10 @@ class Engine:
         prompts = PromptBuilder(
             options, templates, [*schedule.tools, *remember.tools, *tools], config.mcp_tools, clock
         )
+        rate_limiter = SourceRateLimiter(
+            config.events.turns_per_hour, recovered.event_batches, store.memos, clock
+        )
+        retries = Retries(jobs, clock)
         visitor_slots = VisitorSlots(access)
         visitor_limits = VisitorLimits(
             access, budget, visitor_slots, outbox, store, config.home.path, clock
@@ -148,15 +154,15 @@ class Engine:
             instructions=TurnInstructions(config.instructions, clock),
             memories=memories,
             outbox=outbox,
+            plain_reminders=PlainReminders(outbox, rate_limiter, store),
             projects=config.projects,
             prompts=prompts,
-            rate_limiter=SourceRateLimiter(
-                config.events.turns_per_hour, recovered.event_batches, store.memos, clock
-            ),
+            rate_limiter=rate_limiter,
             remember_tool=remember,
             reminders=ReminderTracker(alerts),
             visitor_limits=visitor_limits,
             visitor_slots=visitor_slots,
+            retries=retries,
             schedule_tool=schedule,
             status=StatusIndicator(
                 channels, outbox, store.memos, options.status_after_s, clock, tasks
@@ -217,6 +223,7 @@ class Engine:
             memories=memories,
             outbox=outbox,
             projects=config.projects,
+            retries=retries,
             store=store,
             workspaces=workspaces,
             clock=clock,

@@ -54,6 +54,10 @@ FORGOTTEN_IN_PART = Notice("forgotten_in_part")
 # What an agent's adapter reports when its own code raises.
 UNEXPECTED_FAILURE = Failure(FailureKind.OTHER, "the bot met a fault, and its log has the cause")
 
+_PAUSED_BY_LIMIT = {
+    FailureKind.USAGE_LIMIT: Notice("paused_usage_limit"),
+    FailureKind.RATE_LIMIT: Notice("paused_rate_limit"),
+}
 _THIS_MACHINE = "the bot's machine"
 
 
@@ -100,7 +104,9 @@ def agent_failure(failure: Failure) -> Notice:
 
 def failure_keys(kind: FailureKind) -> list[str]:
     """Return the keys of the notices that can tell a chat of this kind of failure."""
-    return [f"failure_{kind}"]
+    more = ["failure_usage_limit_until"] if kind is FailureKind.USAGE_LIMIT else []
+    paused = [_PAUSED_BY_LIMIT[kind].key] if kind in _PAUSED_BY_LIMIT else []
+    return [f"failure_{kind}", *more, *paused]
 
 
 def machine(worker: str | None) -> str:
@@ -111,6 +117,28 @@ def machine(worker: str | None) -> str:
 def error_text(error: str) -> str:
     """Return an error of the bot's own as a sentence in Markdown, with secrets masked."""
     return f"{excerpt(scrub(error), 1000).rstrip('.')}."
+
+
+def limit_resets(when: str) -> Notice:
+    return Notice("failure_usage_limit_until", {"when": when})
+
+
+def retry_later(failure: Failure, when: str, *, repeating: bool) -> Notice:
+    """Return the notice for input that is tried again unasked. `when` is from `format_when`."""
+    cause = _PAUSED_BY_LIMIT.get(failure.kind, Notice("paused_outage"))
+    return Notice("repeating_paused" if repeating else "retry_later", {"when": when}, cause)
+
+
+def retries_used_up(count: int, notice: Notice) -> Notice:
+    return Notice("retries_used_up", {"count": str(count)}, notice)
+
+
+def continuation_cancelled(job: int, task: str) -> Notice:
+    return Notice("continuation_cancelled", {"job": str(job), "task": excerpt(task, 120)})
+
+
+def continuation_stopped(job: int, task: str) -> Notice:
+    return replace(continuation_cancelled(job, task), key="continuation_stopped")
 
 
 def many_reminders(model: str, count: int, turns: int) -> Notice:
@@ -199,6 +227,12 @@ def about_jobs(inputs: Sequence[Inbound], notice: Notice) -> Notice:
 
 def job_held(job: Inbound, *, by_plan: bool) -> Notice:
     return Notice("job_held_by_plan" if by_plan else "job_held", _job_slots(job))
+
+
+def reminder(job: Inbound) -> Notice:
+    """Return a plain reminder. The model wrote its text, so that is Markdown already."""
+    slots = {"task": job.text, "due": job.meta.get("due", "")}
+    return Notice("late_reminder" if "late" in job.meta else "reminder", slots)
 
 
 def _job_slots(job: Inbound) -> dict[str, str]:

@@ -97,4 +97,5 @@ def _usage(usage: Json) -> Usage:
 
 
 def _failure(kind: object, error: Json) -> Failure:
-    return Failure(_FAILURE_KINDS.get(kind, FailureKind.OTHER), error["message"])
+    failure_kind = _FAILURE_KINDS.get(kind, FailureKind.OTHER)
+    return Failure(failure_kind, error["message"], resets_at=error.get("resets_at"))

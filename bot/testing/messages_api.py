@@ -1,8 +1,10 @@
 """Translates the scripted model's steps to Anthropic's Messages API, for Claude Code."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import cached_property
 from uuid import uuid4
 
@@ -18,6 +20,10 @@ _ERROR_MESSAGES = {  # the Messages API has no codes for these, only the wording
     "usage_limit_reached": "Your credit balance is too low to access the Anthropic API.",
     "context_length_exceeded": "prompt is too long: 999999 tokens > 200000 maximum",
 }
+_SPENDING_LIMIT = (
+    "You have reached your specified API usage limits. "
+    "You will regain access on {0:%Y-%m-%d} at {0:%H:%M} UTC."
+)
 
 
 class MessagesRequest(Request):
@@ -101,6 +107,9 @@ async def play(step: Step, request: Request, http: web.Request) -> web.StreamRes
             case StreamCut():
                 await flush()
                 drop(http)
+            case HttpError(_, {"resets_at": resets_at}):
+                minute = datetime.fromtimestamp(math.ceil(resets_at / 60) * 60, UTC)
+                return _error(400, None, _SPENDING_LIMIT.format(minute))
             case HttpError(status, error):
                 refusal = _error(status, error.get("type"), error["message"])
                 refusal.headers.update(error_headers(error))

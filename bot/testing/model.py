@@ -124,7 +124,8 @@ class ScriptedModel(LoopbackServer):
         if self._last_failure and self._last_failure[:2] == (request.thread, request.prompts):
             return self._last_failure[2]
         step = await self._next_step(request)
-        is_refusal = any(isinstance(part, HttpError) and part.status == 400 for part in step.parts)
+        errors = (part for part in step.parts if isinstance(part, HttpError))
+        is_refusal = any(error.status == 400 or "resets_at" in error.error for error in errors)
         if is_refusal or not step.parts:
             self._last_failure = (request.thread, request.prompts, step)
         return step

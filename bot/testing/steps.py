@@ -1,6 +1,7 @@
 """Builds the steps of the scripted model's script. Each step is one model response."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -158,12 +159,15 @@ def tokens(input: int | None, output: int = 10, *, cached: int = 0) -> Step:
 def provider_error(kind: int | str = 500, text: str = "The provider failed.", **more: Any) -> Step:
     """Make the model request fail with an HTTP status or with a provider's error code.
 
-    The codes include `usage_limit_reached` and `context_length_exceeded`.
+    The codes include `usage_limit_reached` and `context_length_exceeded`. Give a usage limit
+    `resets_at`, in seconds since the epoch, to make the provider say when it resets.
     """
     label, error = _label("provider_error", kind), {"message": text, **more}
     if isinstance(kind, int):
         return Step(label, (HttpError(kind, error),))
     if kind == "usage_limit_reached":
+        if "resets_at" in error:
+            error["resets_at"] = math.ceil(error["resets_at"])  # Codex reads only whole seconds.
         return Step(label, (HttpError(429, {"type": kind, **error}),))
     failed = {"type": "response.failed", "response": {"error": {"code": kind, **error}}}
     return Step(label, (failed,))

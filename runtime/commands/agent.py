@@ -1,11 +1,9 @@
 """The /agent command, which chooses a conversation's agent or retries a failed turn on another."""
 
 from collections.abc import Awaitable, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from ..agents.supervisor import AgentHandle
-from ..store.inbox import RETRY_KEY
 from ..types.menu import Choice, Menu
 from ..types.messages import Role
 from ..utils.text import escape_markdown
@@ -42,10 +40,7 @@ def _choose(ctx: CommandContext, name: str, agents: Mapping[str, AgentHandle]) -
 
 
 async def _retry_turn(ctx: CommandContext, name: str, turn: int) -> str | Menu:
-    """Submit a failed turn's input again, to run in the folder where it was first sent.
-
-    The copies have fixed keys, so the inbox drops those of a second press as duplicates.
-    """
+    """Submit a failed turn's input again now, in place of any retry that is waiting."""
     failed = await ctx.services.store.failed_input(ctx.address, turn)
     origin = failed[0].origin if failed else None
     agents = ctx.services.agents.for_workspace(Path(origin.folder) if origin else ctx.workspace)
@@ -56,10 +51,8 @@ async def _retry_turn(ctx: CommandContext, name: str, turn: int) -> str | Menu:
         return f"{answer} That turn has nothing left to try."
     has_left = ctx.conversation.workspaces.has_left(origin)
     where = f" in `{origin.folder}`, where it was asked," if has_left else ""
-    await ctx.services.inbox.accept(
-        [
-            replace(inbound, key=RETRY_KEY + inbound.key, repeats=failed[0].request)
-            for inbound in failed
-        ]
-    )
+    for job in ctx.services.jobs.retries_in(ctx.address):
+        if job.turn_id == turn:
+            ctx.services.jobs.cancel(job)
+    await ctx.services.inbox.accept(failed)
     return f"Trying that{where} with {agents[name].agent.title}, which answers here from now on."

@@ -17,6 +17,7 @@ from ..conversation.conversation import Conversation
 from ..erasure.service import ErasureService
 from ..inbox import Inbox
 from ..jobs.pending import PendingJobs
+from ..jobs.retries import Retries
 from ..memory.memories import Memories
 from ..outbox.outbox import Outbox
 from ..store.records import InboxItem
@@ -135,6 +136,7 @@ class CommandServices:
     memories: Memories
     outbox: Outbox
     projects: Projects
+    retries: Retries
     store: Store
     workspaces: WorkspaceRouter
     clock: Clock

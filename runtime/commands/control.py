@@ -6,12 +6,14 @@ from .. import notices
 from ..types.messages import Role
 from ..utils.text import escape_markdown
 from .base import Answer, CommandContext, command
+from .jobs import stop_continuations
 
 
 @command("stop", "Stop the work under way", role=Role.GUEST, reserved=True, visitors=True)
 def stop(ctx: CommandContext) -> Answer | Awaitable[Answer]:
     conversation = ctx.conversation
-    if conversation.has_work_to_stop(ctx.item):
+    had_continuations = stop_continuations(ctx)
+    if had_continuations or conversation.has_work_to_stop(ctx.item):
         conversation.stop(ctx.item)
         return None
     if conversation.has_active_turn or not conversation.may_stop_all(ctx.item):

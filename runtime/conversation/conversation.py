@@ -20,6 +20,7 @@ from .. import notices
 from ..access.budgets import TokenBudget
 from ..access.roles import AccessControl
 from ..events.rate_limit import SourceRateLimiter
+from ..jobs.plain_reminders import PlainReminders
 from ..state.people import Rights, UsageMeter
 from ..state.threads import Threads
 from ..state.workspaces import Workspaces
@@ -58,6 +59,7 @@ class ConversationServices(TurnServices):
     attachments: Attachments
     background: BackgroundTracker
     budget: TokenBudget
+    plain_reminders: PlainReminders
     projects: Projects
     rate_limiter: SourceRateLimiter
     visitor_limits: VisitorLimits
@@ -203,6 +205,9 @@ class Conversation:
         """Queue an input. Call `dispatch` after the last of a batch, so they share one turn."""
         self.workspaces.sent_from = item.inbound.workspace or self.workspaces.sent_from
         self._queue.join_to_queued_text(item)
+        if item.inbound.plain:
+            self._services.plain_reminders.deliver(item)
+            return
         if item.inbound.kind is Kind.MESSAGE and self._intercept_message(item):
             return
         if not self._admission.refuse_over_budget(item):

@@ -13,6 +13,7 @@ from ..utils.errors import LastwordError
 from ..utils.secrets import scrub
 
 RESERVED_SOURCES = ("lastword", "background")
+SCHEDULE_PREFIX = "schedule:"  # in the source of a configured schedule's events
 MAX_META_FIELDS = 32
 MAX_META_CHARS = 500
 
@@ -59,7 +60,7 @@ def pushed(source: str, target: Address, text: str, meta: Mapping[str, Any]) -> 
 
 def scheduled(name: str, target: Address, prompt: str, due: str) -> Inbound:
     """Build the event for one due time of a configured schedule."""
-    return _event("scheduled", f"schedule:{name}", due, target, prompt, {"due": due})
+    return _event("scheduled", SCHEDULE_PREFIX + name, due, target, prompt, {"due": due})
 
 
 def _event(

@@ -48,6 +48,12 @@ class PendingJobs:
         here = (job for job in self if job.conversation == conversation)
         return sorted(here, key=lambda job: job.due_at)
 
+    def is_pending(self, id: int) -> bool:
+        return id in self._jobs
+
+    def retries_in(self, conversation: Address) -> list[Job]:
+        return [job for job in self if job.retries and job.conversation == conversation]
+
     def find(self, conversation: Address, number: str) -> Job | None:
         return next((job for job in self.of(conversation) if str(job.id) == number), None)
 
@@ -67,6 +73,9 @@ class PendingJobs:
             self.end(self._jobs[job.id], JobOutcome.CANCELLED)
             self._on_cancel(job)
 
+    def make_due(self, job: Job) -> None:
+        self._save(replace(job, due_at=min(job.due_at, self._clock.now())))
+
     def end(self, job: Job, outcome: JobOutcome) -> None:
         del self._jobs[job.id]
         self._store.save(job, outcome)
@@ -84,9 +93,10 @@ class PendingJobs:
             else:
                 self._save(job)
 
-    def fire(self, job: Job, inbound: Inbound) -> None:
+    def fire(self, job: Job, inputs: Iterable[Inbound]) -> None:
         """Store the job's input in the inbox, and reschedule or end the job in the same commit."""
-        self._store.add_input(inbound, restored=job.restored)
+        for inbound in inputs:
+            self._store.add_input(inbound, restored=job.restored)
         job = replace(job, fired=job.fired + 1, restored=False)
         if job.cron:
             self.reschedule(job, self._clock.now())

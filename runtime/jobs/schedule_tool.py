@@ -25,6 +25,7 @@ NAME = "schedule"
 _ARGUMENTS: dict[str, dict[str, Any]] = {
     "action": {"type": "string", "enum": ["add", "list", "cancel"]},
     "prompt": {"type": "string"},
+    "say": {"type": "string"},
     "in_s": {"type": "number"},
     "at": {"type": "string"},
     "cron": {"type": "string"},
@@ -104,11 +105,12 @@ class ScheduleTool:
         given = {name: value for name, value in arguments.items() if value not in (None, "")}
         if unknown := sorted(given.keys() - _ARGUMENTS.keys()):
             raise BadCall("unknown_argument", name=unknown[0][:40], known=", ".join(_ARGUMENTS))
-        match given.get("action", "add" if "prompt" in given else None):
+        match given.get("action", "add" if given.keys() & {"prompt", "say"} else None):
             case "add" | "cancel" if caller.origin.planning:
                 raise BadCall("schedule_in_plan")
             case "add":
-                return await self._add(_parse_prompt(given), Timing.from_arguments(given), caller)
+                prompt, timing = _parse_prompt(given), Timing.from_arguments(given)
+                return await self._add(prompt, timing, caller, plain="say" in given)
             case "cancel":
                 return await self._cancel(given, caller)
             case "list":
@@ -117,7 +119,7 @@ class ScheduleTool:
                 return self._templates("jobs.listed" if lines else "jobs.none", now=now, jobs=lines)
         raise BadCall("wrong_type", name="action", kind="add, list or cancel")
 
-    async def _add(self, prompt: str, timing: Timing, caller: Caller) -> str:
+    async def _add(self, prompt: str, timing: Timing, caller: Caller, *, plain: bool) -> str:
         parents = {inbound.job for inbound in caller.inputs if inbound.job}
         chains = [job.chain for job in await self._store.jobs.with_ids(parents)] if parents else []
         added = await self._store.jobs.added_for(caller.turn, caller.inputs)
@@ -155,6 +157,7 @@ class ScheduleTool:
             created_at=self._clock.now(),  # an approval may have taken a while
             due_at=due,
             counted_at=now,
+            plain=plain,
         )
         self._jobs.add(job)
         return self._templates("jobs.added", id=job.id, when=self._jobs.describe_due(job))
@@ -223,10 +226,14 @@ def _requester(caller: Caller) -> Inbound | None:
 
 
 def _parse_prompt(given: dict[str, Any]) -> str:
-    if not isinstance(prompt := given.get("prompt", ""), str):
-        raise BadCall("wrong_type", name="prompt", kind="a string")
+    """Return the job's text: a task for the model, or the words of a plain reminder."""
+    if given.keys() >= {"prompt", "say"}:
+        raise BadCall("job_prompt_or_say")
+    name = "say" if "say" in given else "prompt"
+    if not isinstance(prompt := given.get(name, ""), str):
+        raise BadCall("wrong_type", name=name, kind="a string")
     if not prompt.strip():
-        raise BadCall("missing", name="prompt")
+        raise BadCall("missing", name=name)
     if len(prompt) > limits.JOB_CHARS:
-        raise BadCall("wrong_type", name="prompt", kind=f"at most {limits.JOB_CHARS:,} characters")
+        raise BadCall("wrong_type", name=name, kind=f"at most {limits.JOB_CHARS:,} characters")
     return scrub(prompt.strip())

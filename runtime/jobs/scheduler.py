@@ -3,12 +3,12 @@
 The model adds a job for a person with the `schedule` tool. It runs with that person's rights, and
 its times are in the agent's time zone. A schedule is a section of config.toml. It arrives as an
 event, and has its own time zone, UTC by default. Either fires only once for all the due times that
-passed while the bot was down.
+passed while the bot was down, or while it waited for a retry (see retries.py).
 """
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from ..access.roles import AccessControl
 from ..channels import ChannelManager
@@ -23,6 +23,7 @@ from ..utils.memos import Memos
 from ..utils.times import format_duration, format_time
 from .due_time import clock_was_corrected
 from .pending import PendingJobs
+from .retries import Source, paused_sources, repeating_source
 from .schedules import Schedule
 
 log = logging.getLogger(__name__)
@@ -76,8 +77,9 @@ class Scheduler:
             while True:
                 self._jobs.wakeup.clear()
                 try:
-                    self._fire_schedules(tasks)
-                    fired = [self._fire_job_if_due(job) for job in self._served_jobs()]
+                    paused = paused_sources(self._jobs)
+                    self._fire_schedules(tasks, paused)
+                    fired = [self._fire_job_if_due(job, paused) for job in self._served_jobs()]
                     if any(fired):
                         await self._accept([])  # routes the input that the jobs have stored
                 except Exception:
@@ -104,19 +106,29 @@ class Scheduler:
         person_removed = job.person and not self._access.role(job.person)
         return not person_removed and bool(self._channels.resolve(job.conversation))
 
-    def _fire_job_if_due(self, job: Job) -> bool:
+    def _has_lost_its_source(self, job: Job) -> bool:
+        """Return whether the job retries a repeating job or a schedule that no longer exists."""
+        if not (job.retries and (source := repeating_source(job.retries[0]))):
+            return False
+        if isinstance(source, int):
+            return not self._jobs.is_pending(source)
+        return all(schedule.source != source for schedule in self._schedules)
+
+    def _fire_job_if_due(self, job: Job, paused: Collection[Source]) -> bool:
         """Fire, postpone or drop a job as needed, and return whether it fired."""
         now = self._clock.now()
         if not self._is_allowed(job, now):
             log.warning("Dropped job %d: its person or its chat is no longer allowed.", job.id)
             self._jobs.end(job, JobOutcome.DROPPED)
+        elif self._has_lost_its_source(job):
+            self._jobs.end(job, JobOutcome.CANCELLED)
         elif job.due_at > now:
             if job.cron and clock_was_corrected(job.counted_at, now):
                 self._jobs.reschedule(job, now)
-        elif job.cron and self._is_unanswered(job):
+        elif job.cron and (job.id in paused or self._is_unanswered(job)):
             self._jobs.reschedule(job, now)  # the firings of a slow job must not pile up
         else:
-            self._jobs.fire(job, self._job_input(job, now))
+            self._jobs.fire(job, job.retries or [self._job_input(job, now)])
             return True
         return False
 
@@ -138,17 +150,20 @@ class Scheduler:
             meta=meta,
             job=job.id,
             origin=job.origin,
+            plain=job.plain,
         )
 
     # Configured schedules
 
-    def _fire_schedules(self, tasks: asyncio.TaskGroup) -> None:
+    def _fire_schedules(self, tasks: asyncio.TaskGroup, paused: Collection[Source]) -> None:
         """Submit each due schedule in its own task, so that a full inbox delays nothing else."""
         now = self._clock.now()
         for schedule in sorted(self._schedules, key=lambda schedule: schedule.due.timestamp()):
             if schedule in self._submitting:
                 continue
-            if schedule.due.timestamp() <= now:
+            if schedule.due.timestamp() <= now and schedule.source in paused:
+                schedule.reschedule(self._memos, now)
+            elif schedule.due.timestamp() <= now:
                 self._submitting[schedule] = tasks.create_task(self._submit(schedule, now))
             elif clock_was_corrected(schedule.counted_at, now):
                 schedule.reschedule(self._memos, now)

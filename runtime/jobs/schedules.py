@@ -28,6 +28,7 @@ class Schedule:
         now: float,
     ) -> None:
         self.name = name
+        self.source = event.SCHEDULE_PREFIX + name
         self._options = options
         self._default_target = default_target
         self._memo_key = f"schedule:{name}"

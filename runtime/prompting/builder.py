@@ -138,7 +138,7 @@ class PromptBuilder:
         The time is not in the instructions, where it would defeat the provider's prompt cache.
         """
         now = self._clock.now()
-        dated = (item for item in items if item.inbound.received)
+        dated = (item for item in items if item.inbound.received and not item.inbound.repeats)
         if any(abs(now - (item.received_at or 0)) < FRESH_S for item in dated):
             return ""
         return element(

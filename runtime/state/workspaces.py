@@ -64,7 +64,9 @@ class Workspaces:
             return Origin(state.project, *folders, state.first_turn)
         # A job's prompt needs no history, but a person's reply to a reminder should find the
         # reminder in theirs. So a job runs in the current thread, unless the project has changed.
-        if item.inbound.kind is Kind.JOB and origin.project == state.project:
+        # Its retry stays where the first try ran, since that thread knows what is already done.
+        is_new_job = item.inbound.kind is Kind.JOB and not item.inbound.repeats
+        if is_new_job and origin.project == state.project:
             return replace(origin, first_turn=state.first_turn)
         return origin
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 from sqlalchemy import bindparam, func
@@ -19,10 +19,10 @@ from ..utils.errors import InboxFull
 from ..utils.secrets import scrub_json
 from .connection import driver, open_database, transaction
 from .prepared import fetch, prepare
-from .query_helpers import UNANSWERED
+from .query_helpers import IS_RETRY, UNANSWERED
 from .records import ArchivedThread, InboxItem
 from .schema import migrate
-from .tables import ArchivedThreadRow, InboxRow, TurnRow
+from .tables import ArchivedThreadRow, InboxRow, JobRow, TurnRow
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +52,11 @@ _FAILED = (
     .where(InboxRow.conversation == bindparam("conversation"))
     .order_by(col(InboxRow.id))
 )
+
+
+class LimitedTurns(NamedTuple):
+    resets_at: float
+    inputs: dict[int, list[Inbound]]  # by turn, oldest first, as `failed` returns them
 
 
 def columns(inbound: Inbound) -> dict[str, Any]:
@@ -96,14 +101,52 @@ def unsettled(db: Session, after: int, now: str) -> list[InboxItem]:
 
 
 def failed(db: Session, conversation: Address, turn: int) -> list[Inbound]:
-    """Return the input that a turn failed to answer, with its origin, unless it was retried."""
+    """Return the copies with which to retry a failed turn's input, unless it was retried."""
     rows = [*fetch(db, _FAILED, conversation=str(conversation), turn=turn)]
     origin = read_origin(db.exec(select(TurnRow.origin).where(TurnRow.id == turn)).first())
+    copies = as_retries([_inbound(row) for row in rows], origin)
+    return [copy for copy in copies if not any(fetch(db, _KNOWN, key=copy.key))]
+
+
+def as_retries(inputs: Sequence[Inbound], origin: Origin | None) -> list[Inbound]:
+    """Return the copies with which a failed turn's input is tried again, where it was asked.
+
+    The copies have fixed keys, so the inbox takes each only once, whoever submits it.
+    """
     return [
-        replace(_inbound(row), origin=origin, permission=None)
-        for row in rows
-        if not any(fetch(db, _KNOWN, key=RETRY_KEY + row["key"]))
+        replace(
+            inbound,
+            key=RETRY_KEY + inbound.key,
+            repeats=inputs[0].request,
+            origin=origin,
+            permission=None,
+            retries=0,
+        )
+        for inbound in inputs
     ]
+
+
+def cut_off_by_limit(db: Session, conversation: Address, turn: int) -> LimitedTurns | None:
+    """Return what can be continued if that turn met a limit whose reset is known.
+
+    That includes the other turns which the same limit has ended since the model last answered
+    there, unless they have had a retry already.
+    """
+    here = TurnRow.conversation == str(conversation)
+    if not (
+        resets_at := db.exec(select(TurnRow.resets_at).where(here, TurnRow.id == turn)).first()
+    ):
+        return None
+    answered = select(func.max(TurnRow.id)).where(here, TurnRow.outcome == "answered")
+    had_retry = select(JobRow.id).where(JobRow.turn_id == TurnRow.id, IS_RETRY).exists()
+    is_untouched = (col(TurnRow.id) > (db.exec(answered).one() or 0)) & ~had_retry
+    query = select(TurnRow.id).where(
+        here, TurnRow.resets_at == resets_at, (col(TurnRow.id) == turn) | is_untouched
+    )
+    turns = db.exec(query.order_by(col(TurnRow.id))).all()
+    return LimitedTurns(
+        from_timestamp(resets_at), {id: failed(db, conversation, id) for id in turns}
+    )
 
 
 def read_origin(stored: object) -> Origin | None:

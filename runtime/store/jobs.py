@@ -13,8 +13,9 @@ from sqlmodel import Session, col, select, update
 
 from ..types.messages import Address, Inbound, Origin
 from ..utils.clock import Clock, from_timestamp, to_timestamp
+from ..utils.secrets import scrub_json
 from . import inbox
-from .query_helpers import among
+from .query_helpers import IS_RETRY, among
 from .tables import BackgroundRow, InboxRow, JobRow
 from .writer import Writer
 
@@ -36,7 +37,7 @@ class JobOutcome(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """A prompt that the model has scheduled. `JobRow` describes the fields."""
+    """A prompt that the model has scheduled, or a retry. `JobRow` describes the fields."""
 
     id: int
     conversation: Address
@@ -54,6 +55,8 @@ class Job:
     fired: int = 0
     restored: bool = False
     origin: Origin | None = None
+    plain: bool = False
+    retries: tuple[Inbound, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +117,8 @@ class JobStore:
         keys = [key for inbound in inputs for key in inbox.earlier_keys(inbound)]
         earlier_turns = select(InboxRow.turn_id).where(col(InboxRow.key).in_(keys))
         added = (col(JobRow.turn_id) == turn) | col(JobRow.turn_id).in_(earlier_turns)
-        return await self._select(added & col(JobRow.outcome).is_distinct_from("cancelled"))
+        is_cancelled = col(JobRow.outcome).is_not_distinct_from(JobOutcome.CANCELLED)
+        return await self._select(added & ~is_cancelled & ~IS_RETRY)
 
     async def _select(self, condition: ColumnElement[bool]) -> list[Job]:
         rows = await self._writer.call(lambda db: db.exec(select(JobRow).where(condition)).all())
@@ -134,7 +138,7 @@ def unended(db: Session, kind: type[T], now: str) -> Iterator[T]:
 
 
 def _columns(record: T) -> dict[str, Any]:
-    row = asdict(record)
+    row = scrub_json(asdict(record))
     row["conversation"] = str(record.conversation)
     return {
         name: to_timestamp(value) if name.endswith("_at") else value for name, value in row.items()

@@ -23,6 +23,7 @@ from .archived_threads import LAST_TURN_OF_THREAD
 from .connection import driver, open_database, transaction
 from .query_helpers import (
     CONFIRMED,
+    IS_RETRY,
     TURN_WAS_DROPPED,
     TURNS_CONFIRMED_FINALS,
     UNANSWERED,
@@ -102,7 +103,10 @@ def _old_turns(before: str) -> SelectOfScalar[int]:
     # A failed turn's final is an answer that nobody has read, and /last can still fetch it.
     unread = (outcome == "failed") & (col(DeliveryRow.intent) == Intent.FINAL)
     recent = col(DeliveryRow.settled_at) >= before
+    # A retry needs the tool calls of every earlier try, so that it does not make them again.
+    retrying = select(JobRow.conversation).where(IS_RETRY, col(JobRow.ended_at).is_(None))
     return select(TurnRow.id).where(
+        ~((outcome == "failed") & col(TurnRow.conversation).in_(retrying)),
         TurnRow.started_at < before,
         col(TurnRow.ended_at) < before,
         had_last_word,

@@ -13,7 +13,7 @@ from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import col, select
 
 from ..types.messages import COMMAND_BUTTON_PREFIX, Intent, State
-from .tables import Base, DeliveryRow, InboxRow, TurnRow
+from .tables import RETRY_RULE, Base, DeliveryRow, InboxRow, JobRow, TurnRow
 
 
 def primary_key(model: type[Base]) -> list[str]:
@@ -65,6 +65,7 @@ NO_QUESTION = or_(
 TYPED_OR_SPOKEN = col(InboxRow.text) + func.coalesce(
     json_at(InboxRow.details, "$.attachments[0].transcript"), ""
 )
+IS_RETRY = col(JobRow.rule) == RETRY_RULE
 UNANSWERED = col(InboxRow.settled_at).is_(None)
 CONFIRMED = col(DeliveryRow.state) == State.CONFIRMED
 UNSENT = col(DeliveryRow.settled_at).is_(None)

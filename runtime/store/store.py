@@ -192,6 +192,9 @@ class Store:
     def set_model(self, turn: int, model: str) -> None:
         self._write(_SET_TURN, row=turn, model=model)
 
+    def set_reset_time(self, turn: int, resets_at: float) -> None:
+        self._write(_SET_TURN, row=turn, resets_at=to_timestamp(resets_at))
+
     def set_worker(self, turn: int, worker: str, agent: str) -> None:
         self._write(_SET_TURN, row=turn, worker=worker, agent=agent)
 
@@ -294,8 +297,11 @@ class Store:
         self._write(_PUT_CONVERSATION, id=str(conversation.address), **row)
 
     async def failed_input(self, conversation: Address, turn: int) -> list[Inbound]:
-        """Return the input that a failed turn left unanswered, unless it has been retried."""
+        """Return the copies with which to retry a failed turn, unless it has been retried."""
         return await self.writer.call(lambda db: inbox.failed(db, conversation, turn))
+
+    async def cut_off_by_limit(self, conversation: Address, turn: int) -> inbox.LimitedTurns | None:
+        return await self.writer.call(lambda db: inbox.cut_off_by_limit(db, conversation, turn))
 
     def archive_thread(self, state: ConversationState) -> None:
         """Save the conversation's current thread, so that /resume can return to it."""

@@ -18,6 +18,7 @@ ABSENT = "absent:"  # the memo prefix for a conversation whose sends wait until 
 FLOODED = "flood:"  # the memo prefix for the time at which a flood wait ends
 # The key prefixes of the input that a job or a background command causes.
 JOB_KEY, BACKGROUND_KEY = "job:", "background:"
+RETRY_RULE = "retry"  # the rule of a job that gives a failed turn's input to the model again
 # Ids are never reused, so that pruning cannot make an old id mean something new.
 _AUTOINCREMENT = {"sqlite_autoincrement": True}
 
@@ -151,6 +152,7 @@ class TurnRow(Base, table=True):
     tries: int = _count("Internal. Runs that the agent began since the turn last made progress")
     restarts: int = _count("Internal. Orderly restarts that came while the agent was at work on it")
     origin: dict[str, Any] | None = _origin()
+    resets_at: str | None = _optional("When the usage limit that it met resets, if that is known")
 
 
 class InboxRow(Base, table=True):
@@ -238,7 +240,7 @@ class TurnEventRow(Base, table=True):
 
 
 class JobRow(Base, table=True):
-    """A prompt that the model has scheduled. A row is committed before the tool answers."""
+    """A prompt that the model has scheduled, or a retry. It is committed before anyone is told."""
 
     __tablename__ = "jobs"
     __table_args__ = (_unfinished_index("jobs", "ended_at"), _AUTOINCREMENT)
@@ -250,7 +252,10 @@ class JobRow(Base, table=True):
     sender: str | None = _optional("That person's name")
     workspace: str = _column("The folder that the turn worked in")
     prompt: str = _column("What the model is given")
-    rule: str = _column("As the model gave it: `in_s`, `at` or `cron`, a space, and the value")
+    rule: str = _column(
+        "As the model gave it: `in_s`, `at` or `cron`, a space, and the value. "
+        "`retry` if it waits out a limit or an outage"
+    )
     cron: str | None = _optional("Null if it fires once")
     chain: int = _column("How many jobs in a row led to this one since a person last wrote")
     created_at: str = _column("When it was asked for")
@@ -263,6 +268,8 @@ class JobRow(Base, table=True):
     )
     restored: bool = _flag("Internal. It is from a backup, and may have fired since")
     origin: dict[str, Any] | None = _origin()
+    plain: bool = _flag("It is a plain reminder, so `prompt` goes to the chat, not to the model")
+    retries: list[Any] = _list("Internal. The input of a failed turn that it gives to the model")
 
 
 class BackgroundRow(Base, table=True):

@@ -9,6 +9,7 @@ from ..approvals.manager import ApprovalManager
 from ..approvals.turn import AskingTurn, TurnApprovals
 from ..channels import ChannelManager
 from ..config import AgentOptions
+from ..jobs.retries import Retries
 from ..jobs.schedule_tool import ScheduleTool
 from ..memory.memories import Memories
 from ..memory.tool import RememberTool
@@ -83,6 +84,7 @@ class TurnServices:
     prompts: PromptBuilder
     remember_tool: RememberTool
     reminders: ReminderTracker
+    retries: Retries
     schedule_tool: ScheduleTool
     status: StatusIndicator
     store: Store

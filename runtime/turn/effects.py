@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from ..types.agent import Failure
 from ..types.messages import Delivery, ReleasedBy
 from ..types.notice import Notice
 
@@ -89,7 +90,7 @@ class EndTurn:
     note_key: str | None = None  # a section of prompts/notes.md, for the model's next turn
     discard_thread: bool = False  # the thread may contain what made the agent crash
     drop_reason: str | None = None  # why the covered input gets no last word
-    at_usage_limit: bool = False  # the agent's account is used up, so another agent may do better
+    failure: Failure | None = None  # of the agent or its provider, if that ended the turn
 
 
 Effect = (

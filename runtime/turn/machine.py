@@ -92,6 +92,7 @@ from .machine_state import (
 Effects = Iterator[Effect]
 
 SPARE_FINALS = 3  # attempts at a final that remain when a turn has used up its other sends
+STALL = Failure(FailureKind.TIMEOUT, "the agent stalled")
 TOO_MANY_CRASHES = "cut off by too many crashes"
 TOO_MANY_RESTARTS = "cut off by too many restarts"
 
@@ -379,7 +380,7 @@ class TurnMachine:
             self.attempts.count_run()  # the agent may have died while loading this thread
             yield from self._recover(only_turn=not isinstance(event, events.DiedAmongOthers))
         elif isinstance(event, events.Stalled):
-            yield from self._fail(notices.STALLED, "the agent stalled")
+            yield from self._fail(notices.STALLED, STALL.detail, failure=STALL)
         else:
             self.attempts.tries = 0
             yield from self._no_final(event.failure)
@@ -396,10 +397,7 @@ class TurnMachine:
         elif reminded and self._rules.private and (answer := self._prose.fallback_answer()):
             yield from self._send_prose(answer, ReleasedBy.FALLBACK)
         elif failure:
-            at_limit = failure.kind in (FailureKind.USAGE_LIMIT, FailureKind.NO_CREDIT)
-            yield from self._fail(
-                notices.agent_failure(failure), failure.detail, at_usage_limit=at_limit
-            )
+            yield from self._fail(notices.agent_failure(failure), failure.detail, failure=failure)
         elif reminded:
             yield from self._fail(notices.NO_ANSWER, "no answer, even after a reminder")
         else:
@@ -452,7 +450,7 @@ class TurnMachine:
         *,
         note_key: str | None = None,
         discard_thread: bool = False,
-        at_usage_limit: bool = False,
+        failure: Failure | None = None,
     ) -> Effects:
         if not isinstance(self._phase, WaitingPhase):
             yield AbortRun()
@@ -464,7 +462,7 @@ class TurnMachine:
                 error=error,
                 note_key=note_key,
                 discard_thread=discard_thread,
-                at_usage_limit=at_usage_limit,
+                failure=failure,
             )
         )
 

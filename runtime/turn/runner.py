@@ -385,6 +385,8 @@ class TurnRunner:
         has_origin = any(item.inbound.origin for item in items)
         if has_origin and self._scope.workspaces.has_left(plan.origin) and not plan.setup.assistant:
             yield prompts.note("job_moved", folder=plan.origin.folder)
+        if reason is RunReason.START and any(item.inbound.repeats for item in items):
+            yield prompts.note("retry")
         if reason is RunReason.REMINDER:
             yield prompts.reminder()
         elif recovers:

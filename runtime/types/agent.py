@@ -354,6 +354,7 @@ class Failure:
     will_retry: bool = False
     notice: str | None = None  # Markdown to show in the chat in place of the usual notice
     worker: str | None = None  # where it happened, if on a worker. The bot sets this
+    resets_at: float | None = None  # when a limit resets, in seconds since the epoch
 
 
 @dataclass(frozen=True, slots=True)

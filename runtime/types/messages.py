@@ -153,6 +153,8 @@ class Inbound:
     queued: bool = False  # it waits for a turn of its own, and later messages may steer past it
     planning: bool = False  # it asks for a plan or revises one, so its turn is read-only
     goes_ahead: bool = False  # it is a person's "Go ahead" for the plan
+    retries: int = 0  # how often a job has tried it again, after a limit or an outage
+    plain: bool = False  # a plain reminder, whose text goes to the chat and not to the model
 
     @property
     def request(self) -> str:

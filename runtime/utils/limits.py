@@ -30,6 +30,8 @@ JOBS = 20  # per conversation
 JOB_CHARS = 4_000
 JOB_YEARS = 5
 JOB_CHAIN = 5  # jobs in a row that were each added by the turn of the one before
+RETRIES = 5  # of a job or a continuation, after a limit or an outage
+REPEATING_RETRIES = 26  # of a repeating job or a schedule, which covers an outage of a day
 
 MEMORY_ENTRIES = 20  # per person, so that /memory has a button for each
 MEMORY_CHARS = 300  # in one entry

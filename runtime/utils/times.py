@@ -44,6 +44,14 @@ def format_time(seconds: float, zone: tzinfo) -> str:
     return f"{moment:%a} {moment.day} {moment:%b %Y, %H:%M %Z}"
 
 
+def format_when(seconds: float, now: float, zone: tzinfo, *, name_zone: bool = True) -> str:
+    """Format a time like "at 04:09 CEST", or "on Mon 5 May at 04:09 CEST" if it is not today."""
+    moment = datetime.fromtimestamp(seconds, zone)
+    is_today = moment.date() == datetime.fromtimestamp(now, zone).date()
+    day = "" if is_today else f"on {moment:%a} {moment.day} {moment:%b} "
+    return f"{day}at {moment:%H:%M}" + (f" {moment:%Z}" if name_zone else "")
+
+
 def format_duration(seconds: float) -> str:
     """Format a duration like "2 h 5 min"."""
     if (seconds := max(0, round(seconds))) < 60:

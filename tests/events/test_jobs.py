@@ -237,9 +237,9 @@ async def test_cron_jobs_are_rate_limited_per_person_and_reminders_are_not(chat)
 
 async def test_the_notice_quotes_a_reminder_whose_turn_fails_or_is_stopped(chat):
     await ask_for(chat, schedule("Call the bank", in_s=600), schedule("Tea", in_s=1200))
-    chat.model.will(provider_error("usage_limit_reached"), gate := Gate(), hang())
+    chat.model.will(provider_error(401), gate := Gate(), hang())
     await later(chat, 600)
-    assert chat.texts[-1].startswith("Job 1 got no answer: Call the bank\n\nThe account has")
+    assert chat.texts[-1].startswith("Job 1 got no answer: Call the bank\n\nThe model provider")
     chat.clock.advance(600)
     await gate.reached()
     await chat.send("/stop")

@@ -25,6 +25,7 @@ CODING_COMMANDS = {"project", "branch", "diff", "undo", "redo", "review", "hando
 # Each of these slots holds a visitor's own input, their own limit or the bot's answer to them.
 VISITOR_SLOTS = {"commands", "name", "count", "resets", "wait", "size", "task", "answer", "notice"}
 VISITOR_SLOTS |= {"entry", "entries"}  # of their memory
+VISITOR_SLOTS |= {"due"}  # of their reminder
 INTERNAL = re.compile(
     r"(?i)\b(agent|model|codex|claude|fake|mock|provider|account|machine|config|workspace|folder"
     r"|project|worker|token|owner|member|guest|log|login|tool|skill|ann)s?\b|/tmp|telegram:"
@@ -227,7 +228,10 @@ async def test_a_failed_job_reminds_the_visitor_but_keeps_their_words_from_the_o
     chat.model.will(schedule("Take the pills", in_s=3600), final("Set."), provider_error(500))
     await visitor.send("Remind me")
     await later(chat, 3600)
-    assert visitor.texts[-1] == f"This was due now: Take the pills\n\n{UNAVAILABLE}"
+    assert (
+        visitor.texts[-1]
+        == "This was due now: Take the pills\n\nI cannot do it right now, and will try again later."
+    )
     assert len(chat.texts) == 1 and "pills" not in chat.texts[0]
 
 

@@ -48,7 +48,8 @@ BUILT_IN = {
     "jobs": Command(
         GUEST,
         GUEST,
-        r"\*\*(Job|Command) \d|no jobs|^Cancelled job|^Stopped command|just ended|^Only a member",
+        r"\*\*(Job|Command) \d|no jobs|^Cancelled job|^Stopped command|just ended|^Only a member"
+        "|^I will continue|taken up again|20 jobs here",
         ("", "", "cancel 1", "stop 1"),
     ),
     "last": Command(GUEST, GUEST, "^Answer to|no answer here yet|is the last answer"),

@@ -27,12 +27,11 @@ from lastword.testing.clock import SkippingClock
 from tests.simulation.agent import ABILITIES, SimulatedAgent
 from tests.simulation.channel import NAME, SimulatedChannel
 from tests.simulation.chats import Injected
-from tests.simulation.model import SECRET, Disk
+from tests.simulation.model import EPOCH, SECRET, Disk
 from tests.simulation.people import GUEST, OWNER
 from tests.simulation.scheduling import InlineWriter, LockstepThread
 from tests.simulation.tools import Tools
 
-EPOCH = 1_935_705_600  # Monday 5 May 2031, 00:00 UTC
 MOST_RESTARTS = 40  # in one step
 PROJECTS = ("site", "notes")  # beside the default workspace. Only the site is a git repository
 

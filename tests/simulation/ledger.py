@@ -45,6 +45,11 @@ class Request:
     forgotten: int | None = None  # the moment by which its conversation had been deleted
     cancelled: bool = False  # a job, by /jobs
     answers_left: int = 1  # each retry, and each card that is allowed late, adds one
+    plain: bool = False  # a job that is a plain reminder
+    continued: bool = False  # a person has pressed Continue for it
+    resets_at: float = 0  # when the limit that it last met resets
+    retries: int = 0  # how often it has been tried again unasked,
+    retry_by: float = 0  # and the time by which the next try is due
     relayed: bool = False  # a run with a member's rights passed it on to another chat
     has_started: bool = False  # a background command,
     writes: bool = False  # and with a member's rights

@@ -23,9 +23,9 @@ CHEAP_STEPS = 12  # at least, between two that start the bot or read its setting
 
 seats = st.sampled_from([*[SAME] * len(SEATS), *SEATS])
 work = st.sampled_from([*model.WORK, *model.TOOLS])
-actions = st.sampled_from([*model.WORK, *model.TOOLS, *model.DEFERRALS, *model.TROUBLES[:5]])
+actions = st.sampled_from([*model.WORK, *model.TOOLS, *model.DEFERRALS, *model.TROUBLES[:6]])
 plans = st.lists(actions, max_size=3)
-troubles = st.sampled_from([*["usage_limit"] * 5, *model.TROUBLES])
+troubles = st.sampled_from([*["usage_limit", "limit_until_reset"] * 4, *model.TROUBLES])
 small_numbers = st.sampled_from([0, 0, 0, 0, 1, 1, 2, 3, 5])
 
 
@@ -163,6 +163,14 @@ class Simulation(RuleBasedStateMachine):
     @rule(age=small_numbers)
     def press_first_button(self, age):
         self.press(age, 0, "ann")
+
+    @rule(seat=seats, before=st.lists(work, max_size=1), after=work)
+    def meet_a_limit_and_continue(self, seat, before, after):
+        self.say(seat, [*before, "limit_until_reset", after])
+        person, chat = self.seat
+        for notice in self.world.chats[chat].messages[-1:]:
+            if notice.buttons and notice.buttons[0][0].startswith("Continue"):
+                self.world.press(person, notice, 0)
 
     # Time and faults
 

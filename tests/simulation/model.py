@@ -12,6 +12,7 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 
 from lastword.agents import Ended, Failure, FailureKind, Verdict
+from lastword.runtime.config import AgentOptions
 from lastword.runtime.types import agent as agents
 from tests.simulation.channel import NAME, chat_of
 from tests.simulation.checks import memory
@@ -20,17 +21,21 @@ from tests.simulation.people import GROUP, GUEST, MEMBER
 
 SECRET = "made-up-secret-of-the-simulation"
 ANSWER, PROGRESS, RELAYED, PROSE = "Answer to", "Working on", "Passing on", "Thinking aloud"
+EPOCH = 1_935_705_600  # Monday 5 May 2031, 00:00 UTC
+REMINDER = "(?:Reminder|Late reminder)"  # a pattern
 HOUR_S = 3600
+RESET_EVERY_S = 600
+STALL_S = AgentOptions.model_fields["stall_timeout_s"].default
 ROUNDING_S = 0.01  # the time of day is less precise than virtual time
 
 WORK = ("write", "think 20", "build 300", "progress", "ask_to_run", "question", "relay", "leak")
 TOOLS = ("remember", "use refund", "use deploy", "use export", "use lookup", "use broken")
 DEFERRALS = (
-    *("remind 5", "remind 90", "remind 7200", "repeat", "offer"),
+    *("remind 5", "remind 90", "remind 7200", "remind_plainly 30", "repeat", "offer"),
     *("background 10", "background 900", "approved_background 60"),
 )
 TROUBLES = (
-    *("usage_limit", "provider_error", "spend", "fall_silent", "hang"),
+    *("usage_limit", "limit_until_reset", "provider_error", "spend", "fall_silent", "hang"),
     *("crash", "restart_service", "bad_ending", "bad_report"),
 )
 
@@ -130,6 +135,10 @@ class ModelRun:
             self._line.tell(agents.Seen(tuple(given.id for given in inputs)))
 
     def _follow_plan(self, request, given):
+        if request.plain:
+            self._ledger.fault(f"The model was given {request}, which is a plain reminder.")
+        if request.continued and self._ledger.now() < request.earliest_at:
+            self._ledger.fault(f"The model was given {request} before its limit had reset.")
         self._take_up(request)
         self._thread.requests.add(request)
         self._ledger.did(Effect("read", request, self._setup.workspace, GUEST))
@@ -270,15 +279,19 @@ class ModelRun:
         job = self._deferred(Origin.JOB, self._rest)
         await self._schedule(job, self._ledger.now() + float(seconds), in_s=float(seconds))
 
+    async def remind_plainly(self, seconds):
+        job = self._deferred(Origin.JOB, ())
+        job.plain = True
+        await self._schedule(job, self._ledger.now() + float(seconds), in_s=float(seconds))
+
     async def repeat(self):
         job = self._deferred(Origin.RULE, ["write"])
         await self._schedule(job, (self._ledger.now() // HOUR_S + 1) * HOUR_S, cron="0 * * * *")
 
     async def _schedule(self, job, due_at, **when):
         job.earliest_at, job.due_at = job.earliest_at or due_at - ROUNDING_S, due_at
-        reply = await self._waiting_for_a_person(
-            job, self._call("schedule", prompt=job.name, **when)
-        )
+        text = {"say" if job.plain else "prompt": job.name}
+        reply = await self._waiting_for_a_person(job, self._call("schedule", **text, **when))
         if reply.ok and not job.first_seen:
             job.due_at = max(due_at, self._ledger.now())  # an approval can come after that time
             self._ledger.owe(job)
@@ -315,12 +328,29 @@ class ModelRun:
 
     # Trouble
 
+    def _expect_retries(self, failed_at, resets_at=0):
+        """A job or a continuation is next tried at the reset, within a minute, or in an hour."""
+        for request in dict.fromkeys(self._run.requests):
+            request.resets_at = resets_at or request.resets_at
+            if request.continued or request.origin in (Origin.JOB, Origin.RULE):
+                request.retry_by = resets_at or failed_at + (HOUR_S if request.retries else 60)
+                request.retries += 1
+
+    async def limit_until_reset(self):
+        self._thread.done.add(self._key)
+        resets_at = (self._ledger.now() // RESET_EVERY_S + 2) * RESET_EVERY_S
+        self._expect_retries(self._ledger.now(), resets_at)
+        failure = Failure(FailureKind.USAGE_LIMIT, "Try later.", resets_at=EPOCH + resets_at)
+        raise EndRun(Ended(failure))
+
     async def usage_limit(self):
         if self._agent.name == "main":
+            self._expect_retries(self._ledger.now())
             raise EndRun(Ended(Failure(FailureKind.USAGE_LIMIT, "The limit is reached.")))
 
     async def provider_error(self):
         self._thread.done.add(self._key)
+        self._expect_retries(self._ledger.now())
         raise EndRun(Ended(Failure(FailureKind.SERVER, "Bad gateway.")))
 
     async def spend(self):
@@ -331,6 +361,7 @@ class ModelRun:
 
     async def hang(self):
         self._thread.done.add(self._key)
+        self._expect_retries(self._ledger.now() + STALL_S + 60)
         await asyncio.Event().wait()
 
     async def crash(self):

@@ -13,9 +13,9 @@ from tests.simulation.channel import NAME, Update
 from tests.simulation.chats import Chat
 from tests.simulation.checks import effects, forgetting, last_words, memory, privacy
 from tests.simulation.commands import COMMANDS, FORGOTTEN, NEW_FACT, NEW_REQUEST, REFUSAL
-from tests.simulation.host import EPOCH, Host
+from tests.simulation.host import Host
 from tests.simulation.ledger import Ledger, Origin
-from tests.simulation.model import HOUR_S
+from tests.simulation.model import EPOCH, HOUR_S, ROUNDING_S
 from tests.simulation.people import (
     CHATS,
     GROUP,
@@ -171,6 +171,7 @@ class World:
                 request.turn = then and then.turn
                 if then and then.owed_from:
                     request.earliest_at, request.due_at = then.earliest_at, then.due_at
+                    request.retry_by = max(request.retry_by, then.retry_by)
                 elif request.origin not in (Origin.MESSAGE, Origin.EVENT):
                     request.answers_left = 1  # a restored turn may defer this work anew
                 request.opened_turn, request.cancelled = False, bool(then and then.cancelled)
@@ -301,7 +302,8 @@ class World:
             return
         name, *arguments = text.split()
         command = COMMANDS[name]
-        if not self.chats[chat].is_calm and (command.moves or name in ("invite", "agent")):
+        is_awaited = command.moves or text.startswith(("invite", "agent", "jobs continue"))
+        if is_awaited and not self.chats[chat].is_calm:
             return  # people wait for these replies, which say what happens to their next message
         if (name, self.people.roles[person]) == ("allow", OWNER) and not is_private(chat):
             self.people.group_is_open = True
@@ -366,8 +368,19 @@ class World:
                 retried = [request for request in here if request.turn == int(turn)]
                 for request in retried:
                     request.stopped, request.answers_left = False, request.answers_left + 1
+                    if request.continued:
+                        request.earliest_at = 0
                 return retried
         return []
+
+    def _expect_continuations(self, reply):
+        """The reply to Continue names the first request of each turn that will go on."""
+        for named in self.ledger.named_in(reply.text):
+            if not (named.continued and named.owed_from):
+                named.owed_from, named.earliest_at = reply.moment, named.resets_at - ROUNDING_S
+            for request in (it for it in self.ledger.requests.values() if it.turn == named.turn):
+                request.continued, request.stopped, request.retries = True, False, 1
+                request.retry_by = max(request.retry_by, named.resets_at, reply.at)
 
     def _learn(self, sent, arguments, answer, retried):
         later = [it for it in self.chats[sent.chat].messages if it.moment > sent.moment]
@@ -377,6 +390,8 @@ class World:
         if answer.text.startswith("Trying that"):
             for request in (it for it in retried if it.origin is not Origin.RULE):
                 request.owed_from = sent.moment
+        for message in (it for it in later if it.text.startswith("I will continue")):
+            self._expect_continuations(message)
         for message in later:
             for code in privacy.INVITATION.findall(message.text):
                 self.invitations[code] = GUEST if arguments == [GUEST] else MEMBER

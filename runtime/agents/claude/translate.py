@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 
 from ...types.agent import (
     ContextUsed,
@@ -23,6 +24,7 @@ from ..process import Json
 from ..reporting import output_tail
 
 _EXIT = re.compile(r"Exit code (\d+)\n?")
+_REGAIN_ACCESS = re.compile(r"regain access on (\d{4}-\d\d-\d\d) at (\d\d:\d\d) UTC")
 _KIND_BY_CODE = {
     "authentication_failed": FailureKind.LOGIN,
     "billing_error": FailureKind.USAGE_LIMIT,
@@ -139,7 +141,16 @@ def failure(frame: Json) -> Failure:
         kind = FailureKind.USAGE_LIMIT
     kind = kind or FailureKind.OTHER
     detail = re.sub(r"^API Error: (\d{3} )?", "", detail)
-    return Failure(kind, one_line_error(detail), notice=_NOTICES.get(kind))
+    resets_at = _reset_time(detail) if kind is FailureKind.USAGE_LIMIT else None
+    return Failure(kind, one_line_error(detail), notice=_NOTICES.get(kind), resets_at=resets_at)
+
+
+def _reset_time(message: str) -> float | None:
+    """Return when a spending limit resets. The API gives that only in the words of its error."""
+    if found := _REGAIN_ACCESS.search(message):
+        with suppress(ValueError):
+            return datetime.fromisoformat(f"{found[1]}T{found[2]}+00:00").timestamp()
+    return None
 
 
 def retry(frame: Json) -> Failure:

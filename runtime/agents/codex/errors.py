@@ -7,10 +7,12 @@ status or message.
 import json
 import re
 from contextlib import suppress
+from datetime import datetime
 from enum import Enum, auto
 
 from ...types.agent import Failure, FailureKind
 from ...utils.text import escape_markdown, one_line_error
+from ...utils.times import machine_zone
 from . import auth, schema
 from .relay.rewrites import UNMERGEABLE
 
@@ -48,6 +50,11 @@ _PATTERN_BY_KIND = {
 }
 _DISCONNECTED = "stream disconnected before completion: "  # It also precedes errors in the stream.
 _IDLE_TIMEOUT = f"{_DISCONNECTED}idle timeout waiting for "
+_TRY_AGAIN = re.compile(
+    r"[Tt]ry again at (?:(?P<month>\w{3}) (?P<day>\d\d?)\w\w, (?P<year>\d{4}) )?"
+    r"(?P<hour>\d\d?):(?P<minute>\d\d) (?P<half>[AP]M)"
+)
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _NAMES_MEDIA = re.compile(
     r"image|vision|multimodal|encrypted|reasoning item|type 'reasoning'", re.I
 )
@@ -70,7 +77,8 @@ def failure(error: schema.TurnError, *, will_retry: bool = False) -> Failure:
     notice = NOTICE_BY_KIND.get(kind)
     if UNMERGEABLE in code:  # The relay's message already names the next step.
         notice = f"The agent could not answer: {escape_markdown(one_line_error(detail))}"
-    return Failure(kind, one_line_error(detail), will_retry, notice)
+    resets_at = _reset_time(detail) if kind is FailureKind.USAGE_LIMIT else None
+    return Failure(kind, one_line_error(detail), will_retry, notice, resets_at=resets_at)
 
 
 def error_source(error: schema.TurnError) -> ErrorSource:
@@ -106,6 +114,28 @@ def _code_and_message(error: schema.TurnError) -> tuple[str, str]:
         " ".join(code for code in codes if isinstance(code, str)),
         next((message for message in phrases if message and isinstance(message, str)), text),
     )
+
+
+def _reset_time(message: str) -> float | None:
+    """Return when a usage limit resets. Codex reports that only in the words of its message.
+
+    It writes the time in the machine's zone, with no date if that is today. It cuts the seconds
+    off, so the limit is sure to have reset only a minute later.
+    """
+    if not (found := _TRY_AGAIN.search(message)):
+        return None
+    day = datetime.now(machine_zone())
+    hour = int(found["hour"]) % 12 + (12 if found["half"] == "PM" else 0)
+    with suppress(ValueError):
+        if found["year"]:
+            month = _MONTHS.index(found["month"]) + 1
+            day = day.replace(int(found["year"]), month, int(found["day"]))
+        # Of an hour that comes twice as the clocks go back, `fold` takes the later.
+        moment = day.replace(
+            hour=hour, minute=int(found["minute"]), second=0, microsecond=0, fold=1
+        )
+        return moment.timestamp() + 60
+    return None
 
 
 def _classify(error: schema.TurnError, code: str, detail: str) -> FailureKind:

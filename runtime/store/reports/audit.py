@@ -18,6 +18,7 @@ from ..connection import open_database
 from ..jobs import JobOutcome
 from ..query_helpers import (
     CONFIRMED,
+    IS_RETRY,
     TURN_WAS_DROPPED,
     TURNS_CONFIRMED_FINALS,
     UNSENT,
@@ -297,7 +298,10 @@ def _job_rules(now: float) -> Iterator[Rule]:
     )
     input_key = JOB_KEY + cast(JobRow.id, String) + ":1"
     has_input = _has_key(input_key)
-    yield "counts as fired, but has no input", jobs.where(outcome == JobOutcome.FIRED, ~has_input)
+    yield (
+        "counts as fired, but has no input",
+        jobs.where(outcome == JobOutcome.FIRED, ~has_input, ~IS_RETRY),
+    )
     yield (
         "was given up, since its row could not be read",
         jobs.where(outcome == JobOutcome.UNREADABLE),

@@ -53,6 +53,7 @@ class Turn:
     tries: int = field(repr=False)
     restarts: int = field(repr=False)
     origin: dict[str, Any] | None = field(repr=False)
+    resets_at: str | None = field(repr=False)
     omitted_finals: int
     delivery: str = field(repr=False)
     model: str | None = field(repr=False)

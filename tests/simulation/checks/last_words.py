@@ -7,7 +7,7 @@ reason that its chat can see. A chat is judged only while the network lets the b
 import re
 
 from tests.simulation.ledger import Origin
-from tests.simulation.model import ANSWER, HOUR_S, ROUNDING_S
+from tests.simulation.model import ANSWER, HOUR_S, REMINDER, ROUNDING_S
 from tests.simulation.people import GUEST, MEMBER, covers
 
 ON_TIME_S = 2
@@ -34,10 +34,11 @@ ENDING = re.compile(
         ]
     )
 )
+_WILL_RETRY = re.compile("I will try (again )?(at|on) ")  # such a notice ends nothing
+_CANCELLED = re.compile("Cancelled job|You have gone on with this conversation")
 _NAMED_ENDING = re.compile(
-    f"^({ANSWER}|Cancelled job|Stopped command|I ended a background command)"
+    f"^({ANSWER}|{REMINDER}|{_CANCELLED.pattern}|Stopped command|I ended a background command)"
 )
-_CANCELLED = re.compile("Cancelled job")
 _CAPPED = "hourly limit of turns"
 
 
@@ -52,7 +53,8 @@ def check(world):
         if word := _last_word(request, chat):
             _close(world, request, word)
             continue
-        is_due = chat.is_calm and now >= request.due_at + ON_TIME_S * bool(request.due_at)
+        due_at = max(request.due_at, request.retry_by)
+        is_due = chat.is_calm and now >= due_at + ON_TIME_S * bool(due_at)
         if is_due and (problem := _why_not_waiting(world, request, chat)):
             world.ledger.fault(f"No last word for {request}: {problem}.")
     _check_order_of_jobs(world)
@@ -61,7 +63,8 @@ def check(world):
 def check_nothing_is_left(world):
     """For the end, when every timeout has passed."""
     for request in world.ledger.owed():
-        if request.origin is not Origin.RULE and request.due_at < world.ledger.now() - HOUR_S:
+        due_at = max(request.due_at, request.retry_by)
+        if request.origin is not Origin.RULE and due_at < world.ledger.now() - HOUR_S:
             world.ledger.fault(f"In the end, there is no last word for {request}.")
 
 
@@ -83,6 +86,8 @@ def _last_word(request, chat):
             continue
         if _NAMED_ENDING.match(message.text) and request.name in message.names:
             return message
+        if _WILL_RETRY.search(message.text):
+            continue
         if ENDING.search(message.text) and _may_be_about(message, request):
             return message
     return None
@@ -111,6 +116,8 @@ def _run_of(world, request):
 def _why_not_waiting(world, request, chat):
     """Return None if the request waits for a reason that the chat can see."""
     ledger = world.ledger
+    if request.plain:
+        return "a plain reminder waits for nothing"
     if request in ledger.running or chat.name in ledger.compacting:
         return None
     may_be_capped = request.origin in (Origin.EVENT, Origin.BACKGROUND, Origin.RULE)

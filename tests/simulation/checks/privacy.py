@@ -4,7 +4,7 @@ import re
 
 from tests.simulation.agent import CLI_TITLE
 from tests.simulation.ledger import Origin
-from tests.simulation.model import ANSWER, PROSE, RELAYED, SECRET
+from tests.simulation.model import ANSWER, PROSE, RELAYED, REMINDER, SECRET
 from tests.simulation.people import OWNER, is_private
 
 INVITATION = re.compile(r"/join/(\w+)")
@@ -44,7 +44,7 @@ def _may_cross(world, message, request):
 
 
 def _repeats(world, message):
-    if not message.text.startswith(ANSWER) or message.refused:
+    if not re.match(f"{ANSWER}|{REMINDER}", message.text) or message.refused:
         return
     chat, requests = world.chats[message.chat], world.ledger.named_in(message.text)
     repeated = [it for it in requests if not it.answers_left and it.origin is not Origin.RULE]
