@@ -26,20 +26,27 @@ def waits_for(detail: TurnDetail) -> Wait:
     # Work that began before this event blocks nothing, since the model has moved on.
     last_request = 0
     what, since = "the agent to start on it", detail.turn.started_at
+    responded = False  # The model has answered, and the agent is carrying out the response.
     for event in detail.events:
         key = event.kind.partition(".")[0], event.data.get("id", event.data.get("call"))
         if event.kind in _STARTS:
             unfinished[key] = event
         elif event.kind in _ENDS:
             if (start := unfinished.pop(key, None)) and start.id > last_request:
-                what, since = "the model", event.at
+                what, since, responded = "the model", event.at, False
         elif event.kind == TurnEventKind.REQUEST:
-            last_request, what, since = event.id, "the model", event.at
+            last_request, what, since, responded = event.id, "the model", event.at, False
+        elif event.kind == TurnEventKind.RESPONSE:
+            since, responded = event.at, True
+        elif event.kind == TurnEventKind.USAGE:
+            responded = False
         elif event.kind == TurnEventKind.ERROR and event.data["will_retry"]:
+            responded = False
             what = f"the model, which is asked again after “{one_line(event.data['detail'], 80)}”"
         elif event.kind in (TurnEventKind.DIED, TurnEventKind.RESTARTED):
             unfinished.clear()
             what, since = "the agent to start again", event.at
+            responded = False
 
     left_behind = [start for start in unfinished.values() if start.id < last_request]
     background = [
@@ -51,6 +58,9 @@ def waits_for(detail: TurnDetail) -> Wait:
     if blocking:
         event = max(blocking, key=lambda start: (start.kind == TurnEventKind.ASKED, start.id))
         what, since = _describe(event), event.at
+    elif responded:
+        # Codex reports no step when the model waits for a command that it left running.
+        what, background = " or ".join(background) or "an earlier command or a script", []
     what, since = _stuck_send(detail) or (what, since)
     return Wait(what, max(0, detail.until - from_timestamp(since)), background)
 

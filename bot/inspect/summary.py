@@ -94,7 +94,10 @@ def _refused_final(detail: TurnDetail) -> Iterator[str]:
     if len(finals) > 1 and finals[0].id in _refused(detail):
         cause = one_line(finals[0].error or "no cause was recorded").rstrip(".")
         channel = channel_name(finals[0].target)
-        yield f"{channel} refused the first final ({cause}), and the model answered again."
+        what = "the first final"
+        if done := len(finals[0].message_ids):
+            what = f"part {done + 1} of {what}"
+        yield f"{channel} refused {what} ({cause}), and the model answered again."
 
 
 def _refused(detail: TurnDetail) -> list[int]:

@@ -13,10 +13,12 @@ from ..runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
 from ..runtime.store.timeline import TurnEventKind
 from ..runtime.utils.clock import from_timestamp
 from ..runtime.utils.console import visible
+from ..runtime.utils.text import without_terminal_codes
 from .summary import verdict
 
 _TEXT_LINES = 12
 _TEXT_CHARS = 1200
+_UNREPORTED_S = 1  # a shorter gap after a response is the agent's own overhead
 
 _RUNS = {
     "start": "Handed to the agent",
@@ -43,7 +45,7 @@ _IN_DOUBT = ("lost", "server_error", "crash")
 class TimelineEntry:
     """One line of a timeline, such as an input, a model request, a tool call or a send."""
 
-    lane: str  # input, model, tool, ask, send or turn
+    lane: str  # input, model, tool, ask, send, down or turn
     start: float
     end: float | None  # None while it is unfinished
     title: str
@@ -59,7 +61,7 @@ def entries(detail: TurnDetail) -> list[TimelineEntry]:
     builder = _TimelineBuilder(detail)
     for event in detail.events:
         builder.read(event)
-    return builder.finish()
+    return builder.finish(detail.until)
 
 
 def as_text(detail: TurnDetail) -> str:
@@ -107,6 +109,10 @@ class _TimelineBuilder:
         self._run: TimelineEntry | None = None  # lasts until the agent first does something
         self._request: TimelineEntry | None = None
         self._requests = 0
+        # The time after a response that has started no step or call. See `_add_unreported_work`.
+        self._unreported: TimelineEntry | None = None
+        self._request_has_work = False
+        self._last_record = from_timestamp(detail.turn.started_at)
         self._tries: Counter[tuple[int, int]] = Counter()  # by delivery and part
         # The work that waits for each open approval, by the approval's id.
         self._approvals: dict[object, TimelineEntry | None] = {}
@@ -118,7 +124,9 @@ class _TimelineBuilder:
         known = len(self._entries)
         self._read(event.kind, at, event.data)
         for entry in self._entries[known:]:
-            entry.key = f"event-{event.id}"
+            entry.key = entry.key or f"event-{event.id}"
+        if event.data.get("result") != "crash":  # That is recorded only at the next start.
+            self._last_record = at
 
     def _read(self, kind: str, at: float, data: dict[str, Any]) -> None:
         match kind:
@@ -132,6 +140,7 @@ class _TimelineBuilder:
                 self._entries.append(self._run)
             case (
                 TurnEventKind.REQUEST
+                | TurnEventKind.RESPONSE
                 | TurnEventKind.USAGE
                 | TurnEventKind.PROSE
                 | TurnEventKind.ERROR
@@ -148,11 +157,16 @@ class _TimelineBuilder:
                     delivery, send = self._sends[data["delivery_id"]]
                     self._tries[part := (delivery.id, data["part"])] += 1
                     send.attempts.append(_attempt(delivery, self._tries[part], at, data))
-            case TurnEventKind.DIED | TurnEventKind.STALLED | TurnEventKind.RESTARTED:
+            case TurnEventKind.DIED | TurnEventKind.STALLED:
                 self._cut_off(at)
                 self._entries.append(
                     TimelineEntry("turn", at, at, _INTERRUPTIONS[kind], tone="bad")
                 )
+            case TurnEventKind.RESTARTED:
+                # Nothing records the moment of a kill, so work counts only up to its last record.
+                self._cut_off(self._last_record)
+                title, note = _INTERRUPTIONS[kind], "down since some time after its last record"
+                self._entries.append(TimelineEntry("down", self._last_record, at, title, note))
             case TurnEventKind.QUEUED:
                 title = "Waited for a worker"
                 self._entries.append(
@@ -174,7 +188,8 @@ class _TimelineBuilder:
             case _:
                 self._entries.append(TimelineEntry("turn", at, at, kind, text=_json(data)))
 
-    def finish(self) -> list[TimelineEntry]:
+    def finish(self, now: float) -> list[TimelineEntry]:
+        self._add_unreported_work(now, finished=False)
         self._queue_sends(before=float("inf"))
         return self._entries
 
@@ -188,10 +203,19 @@ class _TimelineBuilder:
 
     def _model(self, kind: str, at: float, data: dict[str, Any]) -> None:
         self._model_answered(at)
+        if kind != TurnEventKind.PROSE:
+            self._add_unreported_work(at)
         if kind == TurnEventKind.REQUEST:
             self._requests += 1
+            self._request_has_work = False
             self._request = TimelineEntry("model", at, None, f"Request {self._requests}")
             self._entries.append(self._request)
+        elif kind == TurnEventKind.RESPONSE:
+            if self._request and not self._request_has_work:  # It may have begun with prose.
+                self._request.end = at
+            running = any(lane == "tool" for lane, _ in self._open)
+            title = "Waited for " + ("a running command" if running else "a command or a script")
+            self._unreported = TimelineEntry("tool", at, None, title, key=f"wait-{self._requests}")
         elif kind == TurnEventKind.USAGE:
             note = tokens(data["input_tokens"], data["cached_input_tokens"], data["output_tokens"])
             if self._request and not self._request.note:
@@ -211,6 +235,16 @@ class _TimelineBuilder:
                 TimelineEntry("model", at, at, "Provider error", note, data["detail"], tone)
             )
 
+    def _add_unreported_work(self, until: float, *, finished: bool = True) -> None:
+        """Add an entry for the time that a response's tools took, if they reported no step.
+
+        Codex reports none for a script, or when the model waits for a command that it left running.
+        """
+        entry, self._unreported = self._unreported, None
+        if entry and not self._request_has_work and until - entry.start >= _UNREPORTED_S:
+            entry.end = until if finished else None
+            self._entries.append(entry)
+
     def _model_answered(self, at: float) -> None:
         """End the open model request at its first sign of a response.
 
@@ -226,7 +260,7 @@ class _TimelineBuilder:
             self._model_answered(at)
             arguments = data["arguments"]
             entry = TimelineEntry("tool", at, None, f"{data['namespace']}.{data['name']}")
-            if data["namespace"] == "chat" and isinstance(arguments, dict):
+            if entry.title == "chat.message" and isinstance(arguments, dict):
                 # Its text is shown with the send.
                 shown = [f"{k}={_json(v)}" for k, v in arguments.items() if k != "text"]
                 entry.note = " ".join(shown)
@@ -239,12 +273,12 @@ class _TimelineBuilder:
                 call.tone = "warn" if refusal else "bad"
                 call.note = f"{call.note} {refusal or 'failed'}".strip()
             if call.text or not data["ok"]:
-                call.text = f"{call.text}\n{data['text']}".strip()
+                call.text = f"{call.text}\n{without_terminal_codes(data['text'])}".strip()
 
     def _step(self, kind: str, at: float, data: dict[str, Any]) -> None:
-        self._model_answered(at)
         key = ("step", data["id"])
-        if ("tool", key) not in self._open:
+        if ("tool", key) not in self._open:  # The end of a background command is no response.
+            self._model_answered(at)
             title = data["kind"].replace("_", " ").capitalize()
             self._begin(key, TimelineEntry("tool", at, None, title, text=data["text"]))
         if kind == TurnEventKind.STEP_FINISHED and (step := self._end("tool", key, at)):
@@ -253,7 +287,8 @@ class _TimelineBuilder:
             step.tone = "plain" if data["ok"] else "bad"
             if not data["ok"] and step.key in self._not_allowed:
                 step.note, step.tone = self._not_allowed[step.key], "warn"
-            step.text = f"{data['text']}\n{data.get('output') or ''}".strip()
+            output = without_terminal_codes(data.get("output") or "")
+            step.text = f"{data['text']}\n{output}".strip()
 
     def _request_to_person(self, kind: str, at: float, data: dict[str, Any]) -> None:
         if kind == TurnEventKind.ASKED:
@@ -277,6 +312,7 @@ class _TimelineBuilder:
 
     def _begin(self, key: object, entry: TimelineEntry) -> None:
         self._open[entry.lane, key] = entry
+        self._request_has_work = True
         self._entries.append(entry)
 
     def _end(self, lane: str, key: object, at: float) -> TimelineEntry | None:
@@ -287,6 +323,7 @@ class _TimelineBuilder:
     def _cut_off(self, at: float) -> None:
         """End every unfinished entry, and mark it as having no result."""
         self._model_answered(at)
+        self._add_unreported_work(at)
         for entry in self._open.values():
             entry.end, entry.tone = at, "warn"
             entry.note = f"{entry.note} (no result)".strip()
@@ -299,6 +336,8 @@ def file_names(row: DeliveryRow) -> list[str]:
 
 def typed(row: InboxRow) -> str:
     """Return an input's text as the person typed it, with the slash of a command."""
+    if row.kind == "event":  # It may quote a command's output.
+        return without_terminal_codes(row.text)
     return f"/{row.text}" if row.kind == "command" else row.text
 
 
@@ -319,6 +358,8 @@ def _input(row: InboxRow, at: float, how: str) -> TimelineEntry:
 
 def _send(row: DeliveryRow, detail: TurnDetail) -> TimelineEntry:
     note = row.state + (f" in {len(row.parts)} parts" if len(row.parts) > 1 else "")
+    if row.state != "confirmed" and (arrived := sum(map(bool, row.message_ids))):
+        note = f"{row.state} after {arrived} of {len(row.parts)} parts arrived"
     if row.attempts > len(row.message_ids) + (row.state in ("failed", "sending")):
         note += f" after {count(row.attempts, 'attempt')}"
     if receipts := [message_id for message_id in row.message_ids if message_id]:

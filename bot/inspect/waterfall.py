@@ -8,8 +8,14 @@ from ..runtime.utils.clock import from_timestamp
 from .timeline import TimelineEntry, entries
 
 # An instant counts for the first lane that is busy in it: a tool call also spans
-# the approval or the send that it waits for.
-_SPENT_ON = {"ask": "People", "model": "Model", "send": "Sending", "tool": "Tools"}
+# the approval or the send that it waits for, and a send can outlast a restart.
+_SPENT_ON = {
+    "down": "Bot down",
+    "ask": "People",
+    "model": "Model",
+    "send": "Sending",
+    "tool": "Tools",
+}
 
 
 @dataclass(frozen=True, slots=True)

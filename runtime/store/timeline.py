@@ -18,6 +18,8 @@ class TurnEventKind(StrEnum):
     """The agent showed no sign of life."""
     REQUEST = "model.request"
     """A request was sent to the model."""
+    RESPONSE = "model.response"
+    """The model's response was complete, though its calls may still run. Only Codex reports it."""
     USAGE = "model.usage"
     """A response and its calls ended: `input_tokens`, `cached_input_tokens`, `output_tokens`."""
     PROSE = "model.prose"

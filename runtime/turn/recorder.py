@@ -35,6 +35,8 @@ class TurnRecorder:
             case agent.Requested():
                 self.increment(model_requests=1)
                 self.record(TurnEventKind.REQUEST)
+            case agent.Responded():
+                self.record(TurnEventKind.RESPONSE)
             case agent.Usage():
                 self.increment(**asdict(event))
                 self.record(TurnEventKind.USAGE, **asdict(event))

@@ -284,6 +284,11 @@ class Requested:
 
 
 @dataclass(frozen=True, slots=True)
+class Responded:
+    """The model's response is complete. Until the next request, the time belongs to its tools."""
+
+
+@dataclass(frozen=True, slots=True)
 class Usage:
     """The tokens that one model request used."""
 
@@ -566,6 +571,7 @@ AgentEvent = (
     | Opened
     | Seen
     | Requested
+    | Responded
     | Usage
     | ContextUsed
     | ToolCall

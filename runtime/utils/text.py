@@ -5,6 +5,11 @@ import unicodedata
 
 from .secrets import scrub
 
+# A control sequence such as a colour, a title or link (OSC), or the choice of a character set.
+_TERMINAL_CODE = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-B])"
+)
+
 
 def escape_markdown(text: str) -> str:
     """Return Markdown that displays this text literally."""
@@ -31,6 +36,12 @@ def shortened(text: str, limit: int) -> str:
 def one_line_error(text: str) -> str:
     """Return a program's error output on one short line, with secrets masked."""
     return " ".join(scrub(text).split())[:400]
+
+
+def without_terminal_codes(output: str) -> str:
+    """Return a command's output without colour codes, and only the last state of a redrawn line."""
+    lines = _TERMINAL_CODE.sub("", output).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
 def escape_invisible(text: str) -> str:

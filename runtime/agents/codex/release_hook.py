@@ -21,6 +21,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from . import methods, schema
+from .response_hook import ResponseHook
 from .schema import Json
 
 _HOLD_S = 60
@@ -33,6 +34,7 @@ class ReleaseHook:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self.responses = ResponseHook(folder / "responses")  # It is installed along with this one.
         # The hook runs before every request, so it uses only shell built-ins until it has to wait.
         # A Codex that is killed cannot end its hooks, so the hook checks that Codex is alive. If
         # Codex died first, the hook has another parent, and the flag or the count ends it.
@@ -64,6 +66,7 @@ class ReleaseHook:
         return [
             *(f"hooks.{event}=[{{hooks=[{hook}]}}]" for event in ("PreModelRequest", "PreCompact")),
             f'hooks.PreToolUse=[{{matcher="{_WRITING_TOOLS}",hooks=[{write_hook}]}}]',
+            self.responses.override(),
         ]
 
     def trusted_hashes(self, listing: schema.HooksListResponse) -> Json:

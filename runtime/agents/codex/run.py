@@ -84,6 +84,7 @@ class CodexRun:
         # When Codex began to wait before it retries a model request, and why.
         self._retry: tuple[float, agent.FailureKind] | None = None
         self._has_responded = False  # The model has answered at least one request.
+        self._responses_ahead = 0  # Responses that have ended, less those whose usage has come.
         self._reasoning: set[str] = set()  # The threads in which the model is reasoning.
         self._error: schema.TurnError | None = None
         self._ending: Ended | None = None
@@ -235,11 +236,14 @@ class CodexRun:
             server, note, {"model": model, "effort": effort} if is_new else {}
         )
         async with self._session.bind(self, server, *request):
+            listeners = self._codex.hook.responses.listeners
+            listeners[self._turn] = self._on_response_end
             thread.model, thread.effort = model or thread.model, effort
             server.reading.add_done_callback(self._on_exit)
             try:
                 return await self._event_loop(server)
             finally:
+                del listeners[self._turn]
                 server.reading.remove_done_callback(self._on_exit)
                 if self._steering:
                     self._steering.cancel()
@@ -362,6 +366,12 @@ class CodexRun:
         self._has_responded = True
         self._emit_opened()
 
+    def _on_response_end(self) -> None:
+        """Report the end of a response, unless the hook was so late that its usage came first."""
+        self._responses_ahead += 1
+        if self._responses_ahead > 0 and not (self.compacting or self._ending):
+            self._line.tell(agent.Responded())
+
     def _emit_opened(self) -> None:
         if opened := self._opened:
             self._opened = None
@@ -417,6 +427,7 @@ class CodexRun:
                     if not (self._unconfirmed and self._server.hook_trust):
                         self._interrupt()
                 if usage:
+                    self._responses_ahead -= 1
                     self._on_response()
                     self._count_without_hook()
                     notify(usage)

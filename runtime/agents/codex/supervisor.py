@@ -69,6 +69,10 @@ class CodexSupervisor:
         Raises `LastwordError` if Codex is unusable at its first start, for example with no login.
         """
         self.hook.reset()
+        with self.hook.responses.listening():
+            await self._keep_running(reports)
+
+    async def _keep_running(self, reports: Reports) -> None:
         failures = 0
         while True:
             began = self.clock.monotonic()
