@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 PRUNE_EVERY_S = 3600
 INDEX_EVERY_S = 60
+_INDEX_BATCH = 20  # The bot's commits wait for a batch.
 _PAUSE_S = 0.05  # between two batches, so that the bot's own writes get through
 
 
@@ -42,7 +43,7 @@ async def index_loop(home: Home, clock: Clock) -> None:
     while True:
         await clock.wait(INDEX_EVERY_S)
         try:
-            while await asyncio.to_thread(search.index_batch, home.database):
+            while await asyncio.to_thread(search.index_batch, home.database, _INDEX_BATCH):
                 await clock.sleep(_PAUSE_S)
         except LastwordError as error:
             log.warning("Indexing for search failed, and will be tried again: %s", error)

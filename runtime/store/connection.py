@@ -3,10 +3,11 @@
 import json
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
 from pathlib import Path
+from threading import RLock
 from typing import Any, Literal, cast
 
 from sqlalchemy import Engine, NullPool
@@ -41,7 +42,7 @@ def connect(path: Path, mode: Mode, *, busy_s: float = _BUSY_S) -> Iterator[Sess
     """Open a session with no transaction. A statement waits up to `busy_s` for a lock."""
     _next_connection.set((path.absolute(), mode, busy_s))
     with _engine().connect() as connection:
-        info = {"driver": connection.connection.driver_connection}
+        info = {"driver": connection.connection.driver_connection, "path": path.resolve()}
         with Session(connection, info=info) as db:
             yield db
 
@@ -69,9 +70,19 @@ def transaction(db: Session) -> Iterator[sqlite3.Connection]:
 
     The write lock is taken at the start, because SQLite cannot wait for it after a read.
     """
-    with driver(db) as connection:
+    with write_lock(db.info["path"]), driver(db) as connection:
         connection.execute("BEGIN IMMEDIATE")
         yield connection
+
+
+@cache
+def write_lock(real_path: Path) -> AbstractContextManager[object]:
+    """Return the reentrant lock at which this process's threads queue to write to a database.
+
+    SQLite has no queue: a second writer polls, and gives up with "database is locked" when its time
+    is over. With this lock, only another process can cause that.
+    """
+    return RLock()
 
 
 def driver(db: Session) -> sqlite3.Connection:

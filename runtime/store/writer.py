@@ -5,6 +5,7 @@ import logging
 import queue
 import sqlite3
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from sqlalchemy import UpdateBase
 from sqlmodel import Session
 
-from .connection import connect, driver_error, explain_error, result_code, transaction
+from .connection import connect, driver_error, explain_error, result_code, transaction, write_lock
 from .prepared import Write, prepare
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,7 @@ T = TypeVar("T")
 
 LINGER_S = 0.25  # A write that nobody waits for is committed within this time.
 RETRY_S = 0.2
+LOCKED_FOR_S = 5  # A shorter lock is normal: `lastword notify` and `lastword prune` write too.
 _TRANSIENT = {  # The same commit may succeed later.
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
@@ -65,7 +67,7 @@ class Writer:
         self._soon: asyncio.Handle | None = None
         self._linger: asyncio.Handle | None = None
         self._closed = threading.Event()
-        self._writing = threading.Lock()
+        self._writing = write_lock(path.resolve())
         self._db: Session | None = None
         # After a fatal database error, this future fails, and so does every call.
         self.ended: asyncio.Future[None] = self._loop.create_future()
@@ -92,7 +94,7 @@ class Writer:
         return future
 
     async def run_alone(self, work: Callable[[], T]) -> T:
-        """Commit all earlier writes, and then run `work` in a thread while later ones wait.
+        """Commit all earlier writes, and then run `work` in a thread while other writes wait.
 
         This is for work that needs a connection of its own, and holds the database's lock for long.
         """
@@ -173,6 +175,7 @@ class Writer:
 
     def _commit(self, changes: list[Change]) -> None:
         """Commit one batch, retrying for as long as the database is locked, full or unreachable."""
+        began = time.monotonic()
         while changes and not self._closed.is_set():
             try:
                 with self._writing:
@@ -180,8 +183,10 @@ class Writer:
             except _RetryBatch:
                 continue
             except Exception as error:
-                if result_code(error) not in _TRANSIENT:
+                if (code := result_code(error)) not in _TRANSIENT:
                     raise
+                if code == sqlite3.SQLITE_BUSY and time.monotonic() - began < LOCKED_FOR_S:
+                    continue  # SQLite has waited for `RETRY_S` already.
                 if not self.problem:
                     log.error(
                         "Cannot write to the database: %s. Waiting until I can.",

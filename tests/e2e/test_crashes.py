@@ -156,7 +156,8 @@ async def test_a_second_bot_on_the_same_home_is_refused(chat):
             pass
 
 
-async def test_nothing_is_acknowledged_while_the_database_is_locked(chat, caplog):
+async def test_nothing_is_acknowledged_while_the_database_is_locked(chat, caplog, monkeypatch):
+    monkeypatch.setattr("lastword.runtime.store.writer.LOCKED_FOR_S", 0)
     await chat.settle()
     other = sqlite3.connect(chat.home.database, isolation_level=None)
     other.execute("BEGIN IMMEDIATE")
