@@ -1,5 +1,6 @@
 """Builds the parts of the runtime for one bot, connects them, and starts and stops them."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -164,9 +165,7 @@ class Engine:
             visitor_slots=visitor_slots,
             retries=retries,
             schedule_tool=schedule,
-            status=StatusIndicator(
-                channels, outbox, store.memos, options.status_after_s, clock, tasks
-            ),
+            status=StatusIndicator(channels, outbox, store, options.status_after_s, clock, tasks),
             store=store,
             tools=ToolDispatcher(
                 config.tools, config.mcp_tools, channels, workspaces, templates, clock
@@ -305,7 +304,7 @@ class Engine:
 
     async def drain(self) -> None:
         """Prepare for an orderly shutdown, so that the next start does not count a crash."""
-        await self.outbox.pause(DRAIN_S)
+        await asyncio.gather(self.outbox.pause(DRAIN_S), self._services.status.hide_all(DRAIN_S))
         self._services.background.report_lost()  # the reports wait in the inbox for the next start
         self._store.memos.set(_STOPPED_CLEANLY, True)
 

@@ -1,7 +1,7 @@
 """Defines the `message` tool, through which the model speaks, and parses each call of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .config import DeliveryMode
@@ -10,6 +10,7 @@ from .types.agent import Tool
 from .types.messages import Address, Edit, Intent, OutboundMessage, React, ReleasedBy, Send
 from .utils import limits
 from .utils.citations import strip_citations
+from .utils.file_links import shorten_file_links
 from .utils.secrets import scrub
 
 NAMESPACE = "chat"
@@ -35,6 +36,12 @@ class MessageCall:
     target: Address
     outbound: OutboundMessage  # two calls with the same text and files count as one send
     final: bool | None = None  # only the turn machine reads this. It never reaches a channel
+
+    def with_short_file_links(self, folder: str) -> "MessageCall":
+        if isinstance(self.outbound, React) or not self.outbound.text:
+            return self
+        text = shorten_file_links(self.outbound.text, folder)
+        return replace(self, outbound=replace(self.outbound, text=text))
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,6 +81,12 @@ class AccessControl:
         person = self._person_at(address) if self.options.open else None
         return person if self.is_visitor(person) else None
 
+    def is_members_chat(self, address: Address) -> bool:
+        """Return whether this is known to be the private chat of a member or an owner."""
+        is_private = self._channels[address.channel].is_private(address)
+        person = self._person_at(address) if is_private else None
+        return person is not None and self.role(person) in (Role.MEMBER, Role.OWNER)
+
     def may_be_visitors(self, address: Address) -> bool:
         """Return whether the chat is a visitor's, or is one that any visitor could still claim."""
         if self.visitor_at(address):

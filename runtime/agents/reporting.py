@@ -1,18 +1,62 @@
 """Holds what the built-in agents share as they report a run's text, output and activity."""
 
+import re
 from collections.abc import Callable
+from functools import partial
 
-from ..types.agent import Alive, Said
-from ..utils.clock import Clock
-from ..utils.secrets import scrub
+from ..types.agent import Alive, Said, StepOutput
+from ..utils.clock import Clock, Timer
+from ..utils.secrets import scrub, scrub_fragment
+from ..utils.text import without_terminal_codes
 
 OUTPUT_CHARS = 2_000
+LIVE_EVERY_S = 1.0  # how often a running command's output is reported
+LIVE_BUFFER_CHARS = 16_000  # how much of that output is searched for secrets
+_LIVE_CHARS = 500  # and how much is reported
+_UNFINISHED_CODE = re.compile(r"\x1b(\[[0-?]*)?\Z")
 _HEARTBEATS_PER_STALL_TIMEOUT = 20
 
 
 def output_tail(output: str) -> str:
     """Return the end of a command's output, with secrets masked."""
     return scrub(output)[-OUTPUT_CHARS:]
+
+
+def live_tail(output: str) -> str:
+    """Return the end of a running command's output, as plain text and with secrets masked.
+
+    Colour codes go first, since they may stand in the middle of a secret, as after `grep --color`.
+    """
+    whole = _UNFINISHED_CODE.sub("", output[-LIVE_BUFFER_CHARS:])
+    return scrub_fragment(without_terminal_codes(whole)).rstrip()[-_LIVE_CHARS:]
+
+
+class LiveOutput:
+    """Collects the chunks that commands print, and reports each one's tail once a second."""
+
+    def __init__(self, report: Callable[[StepOutput], None], clock: Clock) -> None:
+        self._report = report
+        self._clock = clock
+        self._buffers: dict[str, str] = {}  # by step id
+        self._timers: dict[str, Timer] = {}
+
+    def add(self, step: str, chunk: str) -> None:
+        self._buffers[step] = (self._buffers.get(step, "") + chunk)[-LIVE_BUFFER_CHARS:]
+        if step not in self._timers:
+            self._timers[step] = self._clock.call_later(LIVE_EVERY_S, partial(self._flush, step))
+
+    def finish(self, step: str) -> None:
+        self._buffers.pop(step, None)
+        if timer := self._timers.pop(step, None):
+            timer.cancel()
+
+    def close(self) -> None:
+        for step in list(self._buffers):
+            self.finish(step)
+
+    def _flush(self, step: str) -> None:
+        del self._timers[step]
+        self._report(StepOutput(step, live_tail(self._buffers[step])))
 
 
 class AssistantText:

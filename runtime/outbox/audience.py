@@ -17,6 +17,7 @@ class People(Protocol):
     """The part of `AccessControl` that says who reads a chat."""
 
     def may_be_visitors(self, address: Address) -> bool: ...
+    def is_members_chat(self, address: Address) -> bool: ...
 
 
 class Audience:
@@ -28,6 +29,10 @@ class Audience:
 
     def is_visitor(self, chat: Address) -> bool:
         return self._people.may_be_visitors(chat)
+
+    def is_member_alone(self, chat: Address) -> bool:
+        """Return whether the chat's only reader is a member or an owner."""
+        return self._people.is_members_chat(chat)
 
     def may_read(self, chat: Address, notice: Notice) -> bool:
         """Return whether the notice has words of its own for this chat."""

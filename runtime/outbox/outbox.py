@@ -22,6 +22,7 @@ from ..store.tables import ABSENT
 from ..types.channel import Refused, Result, Retry, Sent, Unknown, Unsendable
 from ..types.messages import (
     Address,
+    Delete,
     Delivery,
     Intent,
     Outbound,
@@ -242,12 +243,13 @@ class Outbox:
     # Sends that are not stored, such as typing indicators, status messages and toasts
 
     async def send_once(
-        self, address: Address, outbound: Outbound, *, repeat: bool = False
+        self, address: Address, outbound: Outbound, *, repeat: bool = False, key: str = ""
     ) -> Result:
         """Try to send something now, without storing it or waiting for a rate limit."""
         try:
             channel = self._channels[address]
-            if not self._channels.resolve(address):
+            # A chat that has just been closed to the bot must still lose its status message.
+            if not (self._channels.resolve(address) or isinstance(outbound, Delete)):
                 return Refused(NOT_ALLOWED, unreachable=True)
             if not self._channels.is_open(address):
                 return Retry("the channel is not open yet")
@@ -264,7 +266,7 @@ class Outbox:
         except Exception:
             log.exception("The channel of %s raised.", address)
             return Refused("the channel raised")
-        key = os.urandom(12).hex()
+        key = key or os.urandom(12).hex()
         send = partial(attempts.send, channel, address, part, self._clock, repeat=repeat, key=key)
         result = await send()
         for _ in range(MAX_COPIES if channel.abilities.dedup_s else 0):
@@ -275,14 +277,16 @@ class Outbox:
             self._limiter.record_flood_wait(address, result.flood_wait_s)
         return result
 
-    async def send_until_settled(self, address: Address, outbound: Outbound) -> Sent | Refused:
+    async def send_until_settled(
+        self, address: Address, outbound: Outbound, *, key: str = ""
+    ) -> Sent | Refused:
         """Retry an unstored send until it is confirmed or refused.
 
         After an attempt that may have arrived, a message is marked as a possible repeat.
         """
         failures, repeat = 0, False
         while True:
-            result = await self.send_once(address, outbound, repeat=repeat)
+            result = await self.send_once(address, outbound, repeat=repeat, key=key)
             if isinstance(result, Sent | Refused):
                 return result
             repeat |= isinstance(result, Unknown) and isinstance(outbound, Send)

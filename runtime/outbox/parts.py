@@ -24,7 +24,7 @@ def without_secrets(outbound: T) -> T:
     """
     masked: dict[str, Any] = {}
     if isinstance(outbound, Status):
-        masked["step"] = scrub(outbound.step)
+        masked |= {"step": scrub(outbound.step), "details": scrub(outbound.details)}
     if isinstance(outbound, Send | Edit | Toast) and outbound.text:
         masked["text"] = scrub(outbound.text)
     if isinstance(outbound, Send):

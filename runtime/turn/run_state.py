@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable
 
 from ..agents.supervisor import AgentHandle, new_id
-from ..outbox import status
 from ..types import agent
 from ..types.agent import Abort, AgentEvent, Input, Reply, Start, Steer, TerminalEvent
 from ..utils.clock import Clock
 from .agent_faults import AgentAt
+from .work_log import WorkLog
 
 
 class RunState:
@@ -17,10 +17,11 @@ class RunState:
         self.aborted = False
         self.queued = False  # the run is waiting for a worker
         self.agent = AgentAt(handle.agent.name, handle.agent.title)
+        self.log = WorkLog()
         self._handle = handle
         self._clock = clock
         self._early_inputs: list[Input] | None = []  # steered in before `begin`, then None
-        self._steps: dict[str, str] = {}  # a description of each step under way, by its id
+        self._steps: set[str] = set()  # the ids of the steps under way
         self._background_steps: set[str] = set()
         self._unanswered: set[str] = set()  # the ids of the agent's open requests
         self._request_tasks: dict[str, asyncio.Task[None]] = {}
@@ -28,21 +29,20 @@ class RunState:
         self._last_activity = clock.monotonic()
         self._over = asyncio.Event()
 
-    @property
-    def step(self) -> str | None:
-        """A Markdown description of the newest step that is under way."""
-        return next(reversed(self._steps.values()), None)
-
-    def observe(self, event: AgentEvent) -> None:
+    def observe(self, event: AgentEvent, folder: str) -> None:
+        """Take note of an event. `folder` is the workspace's path on the agent's machine."""
+        self.log.observe(event, folder)
+        if isinstance(event, agent.StepOutput):
+            return  # A server that logs in the background must not hide a stall.
         self._last_activity = self._clock.monotonic()
         self.queued = isinstance(event, agent.Queued)
         match event:
             case agent.Placed(worker, name):
                 self.agent = AgentAt(name, self._handle.agent.title, worker)
-            case agent.WorkStep(id, kind, text, ok=None):
-                self._steps[id] = status.describe(kind, text)
+            case agent.WorkStep(id, ok=None):
+                self._steps.add(id)
             case agent.WorkStep(id):
-                self._steps.pop(id, None)
+                self._steps.discard(id)
             case agent.ToolCall(id) | agent.ApprovalWanted(id) | agent.QuestionAsked(id):
                 self._unanswered.add(id)
             case agent.Withdrawn(id):
@@ -99,9 +99,7 @@ class RunState:
         """
         while not await self._clock.wait(timeout_s - self._silent_for(), self._over):
             if self._silent_for() >= timeout_s:
-                waits = (
-                    self._steps.keys() - self._background_steps or self._unanswered or self.queued
-                )
+                waits = self._steps - self._background_steps or self._unanswered or self.queued
                 if self._released or not waits:
                     return True
                 self._last_activity = self._clock.monotonic()

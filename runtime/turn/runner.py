@@ -30,6 +30,7 @@ from ..types.messages import Delivery, Intent, Receipt, Send, State
 from ..types.notice import Notice
 from ..utils.citations import strip_citations
 from ..utils.event_queue import queued
+from ..utils.file_links import shorten_file_links
 from ..workspace.projects import is_missing
 from . import effects, events, last_word
 from .agent_faults import Readers
@@ -41,6 +42,7 @@ from .plan_offer import PlanOffer
 from .recorder import TurnRecorder
 from .requests import AgentRequest, TurnRequests
 from .run_state import RunState
+from .work_log import WorkLog
 
 log = logging.getLogger(__name__)
 
@@ -66,11 +68,13 @@ class TurnRunner:
         self._services = services
         self._events = scope.events
         self._setup = plan.setup  # gains the thread's id when the agent opens one
+        # The workspace's path on the agent's machine. An assistant's text must not depend on it.
+        self._folder = "" if plan.setup.assistant else str(plan.setup.workspace)
         self._run: RunState | None = None
         self._ended = False
         self._entries: dict[int, OutboxEntry] = {}  # by delivery id
         self._postponed: list[tuple[RunState, AgentEvent]] | None = None  # see `_handle_later`
-        self._hide_status = services.status.show(plan.address, plan.id, self.activity)
+        self._status = services.status.show(plan.address, plan.id, self.activity)
         services.conflicts.turn_started(plan.id, plan.address, plan.setup.workspace)
 
     # For the conversation
@@ -91,6 +95,8 @@ class TurnRunner:
         except Exception as error:  # the next turn would fail in the same way, so this one ends
             self._abandon(error)
             return
+        if how == "steer":
+            self._status.acknowledge([item.inbound for item in items if is_addressed_message(item)])
         addressed = {item.id: item.inbound.addressed for item in items}
         self.handle(events.InputAdded(addressed, as_answer, continuations))
 
@@ -131,8 +137,8 @@ class TurnRunner:
             return TurnActivity("Waiting for your answer", busy=False)
         if self._run and self._run.queued:
             return TurnActivity("Waiting for a worker", busy=False)
-        step = self._run.step if self._run else None
-        return TurnActivity(step or "Thinking", busy=not self.machine.had_last_word)
+        work = self._run.log if self._run else WorkLog()
+        return work.activity(busy=not self.machine.had_last_word)
 
     def handle(self, event: events.Event) -> None:
         """Pass an event to the machine, and perform the effects that it returns."""
@@ -168,7 +174,7 @@ class TurnRunner:
             self._postponed.append((run, event))
             return
         with self._isolated():
-            run.observe(event)
+            run.observe(event, self._folder)
             self._recorder.agent_event(event)
             self.requests.memory.observe(event)
             self._services.agent_faults.observe(run.agent, event, partial(self._readers, run))
@@ -202,7 +208,9 @@ class TurnRunner:
                 threads.update_turn_state(note=None)  # the model has read the last turn's note
                 self.handle(event)
             case agent.Said(text):
-                self.handle(replace(event, text=strip_citations(text)))
+                self.handle(
+                    replace(event, text=shorten_file_links(strip_citations(text), self._folder))
+                )
             case agent.Ended() | agent.Died():
                 services.approvals.withdraw(self.id)
                 among_others = isinstance(event, agent.Died) and self.plan.agent.busy
@@ -232,6 +240,8 @@ class TurnRunner:
     def _on_thread_opened(self, opened: agent.Opened) -> None:
         plan, threads = self.plan, self._scope.threads
         self._setup = replace(self._setup, thread=opened.thread, outdated=False)
+        if opened.folder and not plan.setup.assistant:
+            self._folder = opened.folder
         name = plan.agent.agent.name
         if threads.update_turn_state(
             thread=opened.thread, fingerprint=plan.fingerprint, agent=name
@@ -245,6 +255,8 @@ class TurnRunner:
     def _on_message_call(self, call: ToolCall) -> None:
         rules, sent = self.plan.rules, self._entries.values()
         request = self._services.tools.parse_message(call, rules, sent, self.plan.guest)
+        if isinstance(request, MessageCall):
+            request = request.with_short_file_links(self._folder)
         if isinstance(request, MessageCall) and isinstance(request.outbound, Send):
             if request.final is None and rules.mode is DeliveryMode.MESSAGE_TOOL_ONLY:
                 self._recorder.increment(omitted_finals=1)
@@ -438,7 +450,7 @@ class TurnRunner:
 
     def _clear_chat(self) -> None:
         """Remove the turn's status message, and withdraw the requests that it is waiting on."""
-        self._hide_status()
+        self._status.hide()
         self._services.approvals.withdraw(self.id)
 
     def _end(self, ending: EndTurn) -> None:

@@ -269,6 +269,7 @@ class Opened:
     thread: str
     model: str
     was_held: bool = False  # another program had the setup's thread open, so this is a copy
+    folder: str = ""  # a worker adds the workspace's path on its machine, which the bot lacks
 
 
 @dataclass(frozen=True, slots=True)
@@ -333,6 +334,22 @@ class WorkStep:
     ok: bool | None = None  # None while it runs
     exit_code: int | None = None
     output: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class StepOutput:
+    """The end of what a running `WorkStep` has printed so far. It is shown, and never stored."""
+
+    id: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Checklist:
+    """The steps in which the model means to do its task. It replaces the previous list."""
+
+    steps: tuple[str, ...]
+    current: int  # the index of the first step that is not done, or the number of steps
 
 
 class FailureKind(StrEnum):
@@ -577,6 +594,8 @@ AgentEvent = (
     | ToolCall
     | Said
     | WorkStep
+    | StepOutput
+    | Checklist
     | Picture
     | Failure
     | Alive

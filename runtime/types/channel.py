@@ -92,6 +92,7 @@ class ChannelAbilities:
     files: bool = False
     file_bytes: int = limits.FILE_BYTES  # the size limit for a file that the bot sends
     status: bool = False  # the channel accepts `Status` and `Delete`
+    status_details: bool = False  # a deleted status leaves no trace, so it may show more
     typing_s: float = 0  # how long the typing indicator lasts
     dedup_s: float = 0  # how long the service ignores a second send with the same key
     command_mark: str = "/"  # the prefix that /help shows before each command

@@ -231,10 +231,11 @@ class Status:
     elapsed: str  # such as "1 min 5 s"
     stop: Button
     message_id: str | None = None  # None the first time
+    details: str = ""  # Markdown, only for a channel with the ability `status_details`
 
     def as_message(self) -> Send | Edit:
         """Return the status as a new message the first time, and as an edit afterwards."""
-        text = f"{self.step} · {self.elapsed}"
+        text = f"{self.step} · {self.elapsed}\n{self.details}".rstrip()
         if self.message_id:
             return Edit(self.message_id, text, buttons=(self.stop,))
         return Send(text, buttons=(self.stop,), silent=True)

@@ -11,6 +11,7 @@ from typing import Any
 
 MASK = "[secret]"
 SHORTEST = 8  # masking anything shorter would mangle ordinary words
+_SHORTEST_PIECE = 4  # of a secret that is cut off. Less than this is often there by chance
 _SCHEME = re.compile(r"^(bearer|basic|token) +", re.IGNORECASE)
 _CREDENTIAL = re.compile(
     "key|token|secret|pass|pw|auth|cred|pin|dsn|cookie|session|private|salt|sign|code|otp|seed",
@@ -76,6 +77,18 @@ def _scrub(text: str, known: list[str]) -> str:
     for secret in known:
         text = text.replace(secret, MASK)
     return text.encode(errors="replace").decode()
+
+
+def scrub_fragment(text: str) -> str:
+    """Mask the secrets in a piece of a longer text, including one that either end cuts through."""
+    text = _scrub(text, known := _current())
+    for secret in known:
+        sizes = range(min(len(secret) - 1, len(text)), _SHORTEST_PIECE - 1, -1)
+        if size := next((size for size in sizes if text.endswith(secret[:size])), 0):
+            text = text[:-size] + MASK
+        if size := next((size for size in sizes if text.startswith(secret[-size:])), 0):
+            text = MASK + text[size:]
+    return text
 
 
 def scrub_bytes(content: bytes) -> bytes:

@@ -8,7 +8,7 @@ from functools import partial
 from benchmarks.matrix_server import LATE_ERROR, LOST_REQUEST, LOST_RESPONSE, SERVER_ERROR
 from lastword.channels import REPEAT_MARK, Address, Button, Retry, Sent, Status
 from lastword.runtime.store.reports.audit import audit
-from lastword.testing import Gate, final, progress
+from lastword.testing import Gate, final, hang, progress, prose, together
 
 SEND = "PUT .*/send/"
 
@@ -166,3 +166,34 @@ async def test_an_outage_of_matrix_or_telegram_does_not_block_the_other(world):
         chat.model.will(final("Matrix is back."), when="Matrix was down")
     await room.shows("Matrix is back.")
     assert await room.texts() == ["Hello, Matrix.", "Matrix goes on.", "Matrix is back."]
+
+
+async def test_a_status_has_no_details_and_is_found_after_a_kill(world, direct, monkeypatch):
+    from lastword.channels.matrix.channel import MatrixChannel
+
+    chat, send, parts, shown = world.chat, MatrixChannel.send, [], []
+
+    async def lose_first_status(self, address, part, **options):
+        result = await send(self, address, part, **options)
+        parts.append(part | {"result": result})
+        if "!stop" in str(part) and isinstance(result, Sent) and not shown:
+            shown.append(result.message_id)
+            await asyncio.Event().wait()
+        return result
+
+    await chat.stop()
+    chat.configure(agent={"status_after_s": 0.2})
+    monkeypatch.setattr(MatrixChannel, "send", lose_first_status)
+    await chat.start()
+    commentary = together(prose("Thinking aloud", closing=False), progress("Working"))
+    chat.model.will(hang(), commentary, gate := Gate(), final("Done."))
+    await direct.say("Work")
+    await chat.until(lambda: shown and chat.model.count)
+    await chat.restart(crash=True)
+    await chat.until(lambda: any(it["do"] == "delete" and it["id"] in shown for it in parts))
+    await gate.reached()
+    parts.clear()
+    await chat.until(lambda: any(it["do"] == "edit" for it in parts))
+    assert "Thinking aloud" not in str(parts)
+    gate.open()
+    await direct.shows("Done.")

@@ -59,6 +59,8 @@ class SimulatedAgent(SimpleAgent):
         """Yield the orders that are about runs, and answer the others."""
         async for order in orders:
             self.life.require_alive()
+            if isinstance(order, agents.Steer):
+                self._note_steer(order)
             if isinstance(order, agents.Abort) and order.run in self._compactions:
                 self._compactions[order.run].cancel()
             elif isinstance(order, agents.Compact):
@@ -67,6 +69,13 @@ class SimulatedAgent(SimpleAgent):
                 self._reports.send(answer, order.id)
             else:
                 yield order
+
+    def _note_steer(self, order):
+        named = (self.ledger.named_in(given.text_without_note) for given in order.inputs)
+        messages = [requests[0] for requests in named if requests and requests[0].message_id]
+        for run in self.ledger.runs:
+            if run.id == order.run and messages and "<quote>" not in order.inputs[-1].text:
+                run.joined = (messages[-1], self.ledger.now())
 
     def _answer(self, order):
         match order:

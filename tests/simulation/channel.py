@@ -11,6 +11,7 @@ from lastword.channels import (
     Edit,
     Inbound,
     Kind,
+    React,
     Send,
     Status,
     Toast,
@@ -46,7 +47,9 @@ class Update:
 
 class SimulatedChannel(Channel):
     name = NAME
-    abilities = ChannelAbilities(buttons=True, edits=True, status=True, typing_s=5)
+    abilities = ChannelAbilities(
+        buttons=True, edits=True, reactions=True, status=True, status_details=True, typing_s=5
+    )
 
     def __init__(self, chats, updates, life):
         self._chats = chats
@@ -130,8 +133,10 @@ class SimulatedChannel(Channel):
                 return [{"kind": "send", "text": text, "buttons": _plain(buttons)}]
             case Edit(message_id, buttons=buttons):
                 return [{"kind": "edit", "id": message_id, "buttons": _plain(buttons)}]
-            case Status(message_id=message_id, stop=stop):
-                return [{"kind": "status", "id": message_id, "buttons": _plain([stop])}]
+            case Status(message_id=message_id):
+                return [{"kind": "status", "id": message_id, "text": outbound.as_message().text}]
+            case React(message_id):
+                return [{"kind": "react", "id": message_id}]
             case Delete(message_id):
                 return [{"kind": "delete", "id": message_id}]
             case Toast(text=text):

@@ -32,12 +32,23 @@ class Message:
         return names_in(self.text)
 
 
+@dataclass
+class ShownStatus:
+    at: float
+    updated_at: float
+    text: str
+    is_lost: bool = False  # the bot has no means of learning its id
+    is_stranded: bool = False  # the person had blocked the bot when it tried to delete it
+
+
 class Chat:
     def __init__(self, name, ledger):
         self.name = name
         self.messages = []
-        self.statuses = set()  # the ids of the status messages that it shows
-        self.typed_at = -math.inf
+        self.statuses = {}  # the status messages that it shows, by id
+        self.status_texts = []  # every version of them since the last check
+        self.reactions = set()  # the ids of people's messages that have one
+        self.typed_at = self.busy_at = self.no_member_at = -math.inf
         self.toasts = []
         self.fault = None
         self.fault_ends_at = -math.inf
@@ -86,19 +97,29 @@ class Chat:
             case "blocked":
                 if is_send:
                     self._show(part, marked, refused=True)
+                if part["kind"] == "delete" and part["id"] in self.statuses:
+                    self.statuses[part["id"]].is_stranded = True
                 return Refused("blocked", unreachable=True)
         message_id = self._apply(part, marked)
         return Unknown("timed out") if fault == "lost response" else Sent(message_id)
 
     def _apply(self, part, marked):
+        now = self._ledger.now()
         match part["kind"]:
             case "send":
                 return self._show(part, marked).id
-            case "status" if not part["id"]:
-                self.statuses.add(message_id := f"status {self._ledger.moment()}")
-                return message_id
+            case "status":
+                self.status_texts.append(part["text"])
+                if not part["id"]:
+                    message_id = f"status {self._ledger.moment()}"
+                    self.statuses[message_id] = ShownStatus(now, now, part["text"])
+                    return message_id
+                if status := self.statuses.get(part["id"]):
+                    status.text, status.updated_at = part["text"], now
+            case "react":
+                self.reactions.add(part["id"])
             case "delete":
-                self.statuses.discard(part["id"])
+                self.statuses.pop(part["id"], None)
             case "edit":
                 self.messages[int(part["id"])].buttons = part["buttons"]
         return ""

@@ -41,6 +41,7 @@ class Request:
     turn: int | None = None  # the last that the model saw it in
     first_seen: int | None = None  # the moment when the model first did
     opened_turn: bool = False  # it was the first input of that turn
+    message_id: str | None = None  # of the message in which a person typed it
     stopped: bool = False
     forgotten: int | None = None  # the moment by which its conversation had been deleted
     cancelled: bool = False  # a job, by /jobs
@@ -77,6 +78,9 @@ class Run:
     chat: str
     began_at: float
     resumed_at: float = 0  # when it last stopped waiting for a person
+    building_since: float | None = None  # when the command that it runs printed something
+    id: str = ""
+    joined: tuple[Request, float] | None = None  # the last message steered into it, and when
     requests: list[Request] = field(default_factory=list)
     waits_for: Request | None = None  # it needs a person's approval or answer for this request
 

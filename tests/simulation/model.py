@@ -23,6 +23,7 @@ SECRET = "made-up-secret-of-the-simulation"
 ANSWER, PROGRESS, RELAYED, PROSE = "Answer to", "Working on", "Passing on", "Thinking aloud"
 EPOCH = 1_935_705_600  # Monday 5 May 2031, 00:00 UTC
 REMINDER = "(?:Reminder|Late reminder)"  # a pattern
+OUTPUT = "Compiling with"
 HOUR_S = 3600
 RESET_EVERY_S = 600
 STALL_S = AgentOptions.model_fields["stall_timeout_s"].default
@@ -78,7 +79,7 @@ class ModelRun:
     def __init__(self, agent, start, line):
         self._agent, self._ledger, self._disk = agent, agent.ledger, agent.disk
         self._start, self._setup, self._line = start, start.setup, line
-        self._run = Run(chat_of(start.conversation), self._ledger.now())
+        self._run = Run(chat_of(start.conversation), self._ledger.now(), id=start.id)
         self._to_do = deque()
         self._left_running = []
 
@@ -237,8 +238,12 @@ class ModelRun:
 
     async def build(self, seconds):
         step = agents.WorkStep(f"step {next(self._disk.numbers)}", "command", "make")
+        self._line.tell(agents.Said(f"{PROSE} about {self._request.name}", closing=False))
         self._line.tell(step)
+        self._line.tell(agents.StepOutput(step.id, f"first\n{OUTPUT} {SECRET[:-3]}"))
+        self._run.building_since = self._ledger.now()
         await asyncio.sleep(float(seconds))
+        self._run.building_since = None
         self._line.tell(replace(step, ok=True, exit_code=0))
 
     async def progress(self):

@@ -11,7 +11,7 @@ from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.types.messages import COMMAND_BUTTON_PREFIX
 from tests.simulation.channel import NAME, Update
 from tests.simulation.chats import Chat
-from tests.simulation.checks import effects, forgetting, last_words, memory, privacy
+from tests.simulation.checks import effects, forgetting, last_words, memory, privacy, statuses
 from tests.simulation.commands import COMMANDS, FORGOTTEN, NEW_FACT, NEW_REQUEST, REFUSAL
 from tests.simulation.host import Host
 from tests.simulation.ledger import Ledger, Origin
@@ -88,7 +88,8 @@ class World:
     def say(self, person, chat, plan):
         with self._step(f"{person} says {plan} in {chat}"):
             request = self._request(Origin.MESSAGE, chat, person, plan)
-            self._send(chat, person, f"{request.name} {forgetting.words_of(request)}")
+            text = f"{request.name} {forgetting.words_of(request)}"
+            self._send(chat, person, text, request=request)
 
     def post_event(self, chat, plan):
         with self._step(f"an event {plan} comes for {chat}"):
@@ -234,7 +235,7 @@ class World:
         for request in self.ledger.owed():
             if request.forgotten or not self.people.role_in(request.chat, request.person):
                 request.owed_from = None  # whoever is removed or forgotten gets nothing more
-        for checks in (last_words, effects, privacy, forgetting, memory):
+        for checks in (last_words, effects, privacy, forgetting, memory, statuses):
             checks.check(self)
         self.ledger.effects.clear()
         if self.ledger.faults:
@@ -249,18 +250,22 @@ class World:
         if self.host.life and self.host.life.is_alive:
             self.ledger.note("the bot is killed")
             self.host.life.kill()
+            statuses.excuse_unrecorded(self)
 
     def _shut_down(self, how):
         self.loop.cancel_interrupt()
         self.host.kill() if how == "kill" else self.host.stop()
+        statuses.excuse_unrecorded(self)
 
     def _request(self, origin, chat, person, plan=()):
         request = self.ledger.add(origin, chat, person, self.folders[chat], plan)
         self.ledger.owe(request)
         return request
 
-    def _send(self, chat, person, text, pressed=None):
+    def _send(self, chat, person, text, pressed=None, request=None):
         update = Update(f"update-{self.ledger.moment()}", chat, person, text, pressed)
+        if request:
+            request.message_id = update.id
         self.host.hand_in(update)
         self.host.run(STEP_S)
         return update

@@ -223,3 +223,16 @@ async def test_a_worker_serves_the_agents_of_its_own_config(bot, machine, claude
     await bot.send("/agent codex")
     third = await bot.send("And with the other")
     assert [turn.agent for turn in (first, second, third)] == ["claude", "claude", "codex"]
+
+
+async def test_the_status_shows_output_and_links_are_relative_to_the_workers_folder(bot, machine):
+    bot.configure(agent={"status_after_s": 0.2})
+    await on_site(bot, machine("laptop"))
+    bot.model.will(shell("sleep 0.3; pwd; sleep 600", yield_time_ms=30_000))
+    bot.post("Where are you?")
+    status = await bot.until(lambda: (it := bot.owner.status) and "\n" in it.text and it)
+    folder = status.text.splitlines()[1]
+    await bot.press("Stop")
+    bot.model.will(final(f"See [a.py]({folder}/src/a.py)."))
+    await bot.send("Which file?")
+    assert bot.texts[-1] == "See src/a.py." and status.deleted

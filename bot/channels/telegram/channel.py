@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from telegram.error import TelegramError
 
 from ...runtime.types.channel import Channel, ChannelAbilities, Host, Part, Rate, Result, Retry
-from ...runtime.types.messages import Address, Attachment, Outbound, Role, Status
+from ...runtime.types.messages import Address, Attachment, Inbound, Kind, Outbound, Role, Status
 from ...runtime.utils.clock import Clock
 from ...runtime.utils.memos import Memos
 from . import formatting, media, sender
@@ -18,6 +19,7 @@ from .client import TelegramClient
 from .config import TelegramOptions
 from .edits import delete_checksums
 from .errors import ResponseLost
+from .lost_statuses import LostStatuses
 from .polling import UpdateReceiver
 from .topics import UnnamedTopics
 
@@ -25,13 +27,20 @@ from .topics import UnnamedTopics
 class TelegramChannel(Channel):
     name = NAME
     abilities = ChannelAbilities(
-        buttons=True, edits=True, reactions=True, files=True, status=True, typing_s=5
+        buttons=True,
+        edits=True,
+        reactions=True,
+        files=True,
+        status=True,
+        status_details=True,
+        typing_s=5,
     )
     timeout_s = None  # each call has its own timeout
 
     # These are set by `attach`.
     _receiver: UpdateReceiver
     _topics: UnnamedTopics
+    _statuses: LostStatuses
 
     def __init__(self, options: TelegramOptions, clock: Clock | None = None) -> None:
         self._options = options
@@ -44,12 +53,23 @@ class TelegramChannel(Channel):
         super().attach(host)
         self.chats = TelegramChats(self._options, host.memos, host.door)
         self._topics = UnnamedTopics(host.memos)
-        self._receiver = UpdateReceiver(self.client, self.chats, self._options, host)
+        self._statuses = LostStatuses(self.client, host)
+        receiver_host = replace(host, accept=self._accept)
+        self._receiver = UpdateReceiver(self.client, self.chats, self._options, receiver_host)
+
+    async def _accept(self, batch: Sequence[Inbound]) -> None:
+        assert self.host
+        for inbound in batch:
+            if inbound.message_id and inbound.kind is not Kind.PRESS and not inbound.edited:
+                chat = self.chats.current_id(inbound.conversation)
+                self._statuses.saw(chat, int(inbound.message_id))
+        await self.host.accept(batch)
 
     async def delete_chat(self, chat: str) -> None:
         assert self.host
         delete_checksums(self.host.memos, chat)
         self._topics.delete_chat(int(chat))
+        self._statuses.delete_chat(int(chat))
 
     async def name_topic(self, address: Address, title: str) -> None:
         await self._topics.name(self.client, int(address.chat), int(address.topic or 0), title)
@@ -64,6 +84,8 @@ class TelegramChannel(Channel):
         await self._receiver.run()
 
     async def close(self) -> None:
+        if self.host:
+            await self._statuses.close()
         await self.client.request.shutdown()
 
     async def __aenter__(self) -> Self:
@@ -123,13 +145,21 @@ class TelegramChannel(Channel):
         return rates
 
     def split(self, outbound: Outbound) -> Sequence[Part]:
-        message = outbound.as_message() if isinstance(outbound, Status) else outbound
-        return formatting.split(message, self.client.upload_bytes)
+        if isinstance(outbound, Status):
+            return [{**part, "status": True} for part in formatting.split(outbound.as_message())]
+        return formatting.split(outbound, self.client.upload_bytes)
 
     async def send(self, address: Address, part: Part, *, repeat: bool, key: str) -> Result:
         if repeat and not await self._is_reachable():
             return Retry("Telegram does not answer")
-        return await sender.send(self.client, self.chats, address, part, repeat)
+        send = partial(sender.send, self.client, self.chats, address, part, repeat)
+        if part["do"] not in sender.NEW_MESSAGE:
+            return await send()
+        if part.get("status"):
+            return await self._statuses.send_status(
+                self.chats.current_id(address), part["text"], send
+            )
+        return await self._statuses.send(self.chats.current_id(address), send)
 
     async def fetch(self, attachment: Attachment) -> bytes | Path:
         return await media.download(self.client, attachment)

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 # A preview would have Telegram fetch any address that the model writes.
 _NO_PREVIEW = LinkPreviewOptions(is_disabled=True)
-_NEW_MESSAGE = ("text", "photo", "document")
+NEW_MESSAGE = ("text", "photo", "document")
 _ALREADY_DONE = ("message is not modified", "message to delete not found")
 
 
@@ -102,7 +102,7 @@ async def _send_with_fallbacks(
         chat=chats.current_id(address),
         topic=int(address.topic) if address.topic else None,
         reply_to=part.get("reply_to"),
-        footers=(REPEAT_MARK,) if repeat and part["do"] in _NEW_MESSAGE else (),
+        footers=(REPEAT_MARK,) if repeat and part["do"] in NEW_MESSAGE else (),
         formatted="entities" in part,
     )
     if attempt.do == "typing" and not attempt.topic:
@@ -141,7 +141,7 @@ def _fallback(attempt: _Attempt, error: BadRequest) -> _Attempt | None:
     if mentions(error, *errors.CHAT_GONE, "message to edit not found", "message can't be edited"):
         return None
     if mentions(error, *errors.TOPIC_GONE):
-        if attempt.topic and attempt.do in _NEW_MESSAGE:
+        if attempt.topic and attempt.do in NEW_MESSAGE:
             return replace(
                 attempt, topic=None, reply_to=None, footers=(TOPIC_MARK, *attempt.footers)
             )

@@ -58,7 +58,7 @@ class BackgroundTasks:
         ok = notification["status"] == "completed"
         codes = re.findall(r"exit code (\d+)", notification["summary"])
         code = int(codes[-1]) if codes else None
-        output = _read_output(Path(notification["output_file"]))
+        output = output_tail(read_output(Path(notification["output_file"])))
         command.result = replace(command.step, ok=ok, exit_code=code, output=output)
 
     def dismiss_mentioned(self, prompt: str) -> None:
@@ -107,9 +107,9 @@ class BackgroundTasks:
         )
 
 
-def _read_output(path: Path) -> str:
+def read_output(path: Path) -> str:
     """Return the end of a command's output file, or an empty string if it cannot be read."""
     with suppress(OSError, ValueError), open_without_links(path) as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - 8 * OUTPUT_CHARS))
-        return output_tail(file.read(8 * OUTPUT_CHARS).decode(errors="replace"))
+        return file.read(8 * OUTPUT_CHARS).decode(errors="replace")
     return ""

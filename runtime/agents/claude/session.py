@@ -4,6 +4,7 @@ Claude Code also starts turns by itself, as when a background command ends. Thos
 """
 
 import asyncio
+import glob
 import logging
 import shutil
 from collections.abc import AsyncIterator
@@ -12,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...prompting.templates import PromptTemplates
-from ...types.agent import BackgroundUsage, Setup, Toolset
+from ...types.agent import BackgroundUsage, Setup, StepOutput, Toolset
 from ...types.agent_base import Reports
 from ...utils.clock import Clock
 from ...utils.errors import LastwordError
@@ -24,8 +25,9 @@ from ...workspace.isolation.scripts import LaunchScripts
 from ...workspace.isolation.wrapper import OWN_NETWORK
 from ...workspace.policy import Policy
 from ..process import Json, ProcessExited, RpcError
+from ..reporting import LIVE_EVERY_S, live_tail
 from . import handlers, launch, sandbox, tool_permissions, translate
-from .background import BackgroundTasks
+from .background import BackgroundTasks, read_output
 from .environment import IGNORE_FILE, ClaudeEnvironment
 from .handlers import RequestHandler
 from .history import ClaudeHistory
@@ -170,6 +172,7 @@ class ClaudeSession:
                 launch.preamble_file(self._environment.config, scratch).unlink(missing_ok=True)
 
     async def _serve(self, scratch: Path) -> None:
+        self._scratch = scratch
         params, environment, thread = self.params, self._environment, self.history.thread
         env = launch.environment(
             params.policy, environment.env, environment.outside_env, environment.config, scratch
@@ -219,6 +222,8 @@ class ClaudeSession:
                     self._guard.finished(id)
             case {"subtype": "task_started", "task_type": "local_bash", "is_backgrounded": True}:
                 self._on_background_start(frame["task_id"], frame.get("tool_use_id") or "")
+            case {"subtype": "task_started", "task_type": "local_bash", "tool_use_id": call} if run:
+                self._tasks.spawn(self._follow_output(run, frame["task_id"], call))
             case {"subtype": "task_notification"}:
                 self.background.ended(frame)
                 if not (run and run.owns_turn):
@@ -246,6 +251,15 @@ class ClaudeSession:
     def _on_background_start(self, task: str, call: str) -> None:
         if (run := self.run) and run.turn is not None and (step := run.step(call)):
             self.background.started(task, step, run.turn)
+
+    async def _follow_output(self, run: ClaudeRun, task: str, call: str) -> None:
+        """Report a command's output while it runs. Claude Code only writes that to a file."""
+        pattern, reported = f"claude-*/*/*/tasks/{glob.escape(task)}.output", ""
+        while run is self.run and run.step(call) and not run.is_over:
+            path = next(self._scratch.glob(pattern), None)
+            if path and (text := live_tail(read_output(path))) != reported:
+                run.line.tell(StepOutput(call, reported := text))
+            await self._clock.wait(LIVE_EVERY_S)
 
     async def _answer(self, id: str, request: Json, run: ClaudeRun | None) -> None:
         try:

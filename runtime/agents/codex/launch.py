@@ -46,7 +46,6 @@ HELLO: Json = {
         "experimentalApi": True,
         "optOutNotificationMethods": [
             "account/rateLimits/updated",
-            "item/commandExecution/outputDelta",
             "item/fileChange/outputDelta",
             "mcpServer/startupStatus/updated",
             "thread/readState/changed",

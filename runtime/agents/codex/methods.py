@@ -45,6 +45,14 @@ class ItemCompleted(Message):
     params: schema.ItemNotification
 
 
+class OutputDelta(Message):
+    params: schema.OutputDeltaNotification
+
+
+class PlanUpdated(Message):
+    params: schema.TurnPlanUpdatedNotification
+
+
 class HookStarted(Message):
     params: schema.HookNotification
 
@@ -98,6 +106,8 @@ MESSAGES: dict[str, type[Message]] = {
     "turn/completed": TurnCompleted,
     "item/started": ItemStarted,
     "item/completed": ItemCompleted,
+    "item/commandExecution/outputDelta": OutputDelta,
+    "turn/plan/updated": PlanUpdated,
     "hook/started": HookStarted,
     "hook/completed": HookCompleted,
     "thread/tokenUsage/updated": TokensUsed,

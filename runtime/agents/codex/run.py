@@ -14,7 +14,7 @@ from ...utils.secrets import scrub_json
 from ...utils.text import one_line_error
 from ...utils.times import format_duration
 from ..process import ProcessExited, RpcError
-from ..reporting import AssistantText, Heartbeat
+from ..reporting import AssistantText, Heartbeat, LiveOutput
 from ..run_context import Line, ReplyQueue
 from . import (
     assistant,
@@ -65,6 +65,7 @@ class CodexRun:
         self._server: AppServer | None = None
         self._turn = ""
         self._text = AssistantText(line.tell)
+        self._output = LiveOutput(line.tell, self._clock)
         self._inputs = [*start.inputs]
         self._unsent = [*start.inputs]
         self._steering: asyncio.Future[object] | None = None
@@ -149,6 +150,7 @@ class CodexRun:
             finally:
                 for task in (watchdog, *self._asking.values(), *self._write_holds):
                     task.cancel()
+                self._output.close()
                 if self._turn:
                     self._codex.hook.clear_hold(self._turn)
             session.run_ended(died=isinstance(ending, Died))
@@ -464,6 +466,10 @@ class CodexRun:
                 self._on_item(
                     message.params["item"], finished=isinstance(message, methods.ItemCompleted)
                 )
+            case methods.OutputDelta():
+                self._output.add(message.params["itemId"], message.params["delta"])
+            case methods.PlanUpdated():
+                notify(translate.checklist(message.params["plan"]))
             case methods.TurnStarted():
                 self._wake.set()
             case methods.TurnCompleted():
@@ -477,6 +483,8 @@ class CodexRun:
     def on_subagent_message(self, message: methods.Message) -> None:
         """Handle what matters from any thread: signs of life, generated images and requests."""
         assert self._server
+        if isinstance(message, methods.OutputDelta):
+            return  # A server that logs in the background must not hide a stall.
         self._heartbeat.beat()
         match message:
             case methods.Error() | methods.TurnCompleted():
@@ -514,7 +522,9 @@ class CodexRun:
         if item["type"] not in ("userMessage", "hookPrompt", "contextCompaction"):
             self._on_response()
         if step := translate.step(item, finished=finished):
-            if not finished:
+            if finished:
+                self._output.finish(step.id)
+            else:
                 self._text.more_follows()
             self._line.tell(step)
         elif finished and item["type"] == "userMessage":

@@ -147,6 +147,20 @@ class ItemNotification(TypedDict):
     item: ThreadItem
 
 
+class OutputDeltaNotification(TypedDict):
+    itemId: str
+    delta: str
+
+
+class TurnPlanStep(TypedDict):
+    step: str
+    status: Literal["pending", "inProgress", "completed"]
+
+
+class TurnPlanUpdatedNotification(TypedDict):
+    plan: list[TurnPlanStep]
+
+
 class ErrorNotification(TypedDict):
     error: TurnError
     willRetry: bool

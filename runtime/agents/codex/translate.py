@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...types.agent import Input, Picture, ToolResult, WorkStep
+from ...types.agent import Checklist, Input, Picture, ToolResult, WorkStep
 from ...utils.secrets import scrub
 from ..images import read_image
 from ..reporting import output_tail
@@ -74,6 +74,11 @@ def step(item: schema.ThreadItem, *, finished: bool) -> WorkStep | None:
             return None
     ok = item.get("status", "completed") == "completed" if finished else None
     return WorkStep(item["id"], kind, scrub(text), ok, exit_code, output)
+
+
+def checklist(plan: Sequence[schema.TurnPlanStep]) -> Checklist:
+    unfinished = (index for index, step in enumerate(plan) if step["status"] != "completed")
+    return Checklist(tuple(scrub(step["step"]) for step in plan), next(unfinished, len(plan)))
 
 
 def command_line(command: str) -> str:

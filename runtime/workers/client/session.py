@@ -58,6 +58,7 @@ class _OpenOrder:
     handle: AgentHandle | None
     ticket: str
     remote_path: Path | None  # its workspace, as the bot names it
+    local_path: str = ""  # a run's workspace on this machine
     preparing: asyncio.Task[None] | None = None  # set until the agent has been given the order
     # Keeps steered input in order while its attachments download.
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -171,6 +172,8 @@ class WorkerSession:
                 self._report(order.id, Ended(Failure(FailureKind.OTHER, str(error), notice=notice)))
             else:
                 open_order.preparing = None
+                if isinstance(order, Start):
+                    open_order.local_path = str(order.setup.workspace)
                 open_order.handle.begin(order, partial(self._report, order.id))
 
     async def _localize(self, order: Start | Request, local: Agent) -> Start | Request:
@@ -227,6 +230,8 @@ class WorkerSession:
         open_order = self._open_orders[id]
         if open_order.remote_path and isinstance(event, agent.HandedOff):
             event = replace(event, workspace=self._folders.checkout(open_order.remote_path))
+        if isinstance(event, agent.Opened):
+            event = replace(event, folder=open_order.local_path)
         self._send(event, id)
         if isinstance(event, TerminalEvent):
             del self._open_orders[id]
