@@ -54,9 +54,13 @@ FORGOTTEN_IN_PART = Notice("forgotten_in_part")
 # What an agent's adapter reports when its own code raises.
 UNEXPECTED_FAILURE = Failure(FailureKind.OTHER, "the bot met a fault, and its log has the cause")
 
-_PAUSED_BY_LIMIT = {
+# The failures that may pass with time, each with the notice that names it as the cause of a wait.
+PAUSED_BY = {
     FailureKind.USAGE_LIMIT: Notice("paused_usage_limit"),
     FailureKind.RATE_LIMIT: Notice("paused_rate_limit"),
+    FailureKind.UNREACHABLE: Notice("paused_outage"),
+    FailureKind.TIMEOUT: Notice("paused_outage"),
+    FailureKind.SERVER: Notice("paused_outage"),
 }
 _THIS_MACHINE = "the bot's machine"
 
@@ -104,9 +108,9 @@ def agent_failure(failure: Failure) -> Notice:
 
 def failure_keys(kind: FailureKind) -> list[str]:
     """Return the keys of the notices that can tell a chat of this kind of failure."""
-    more = ["failure_usage_limit_until"] if kind is FailureKind.USAGE_LIMIT else []
-    paused = [_PAUSED_BY_LIMIT[kind].key] if kind in _PAUSED_BY_LIMIT else []
-    return [f"failure_{kind}", *more, *paused]
+    until = ["failure_usage_limit_until"] if kind is FailureKind.USAGE_LIMIT else []
+    paused = [PAUSED_BY[kind].key] if kind in PAUSED_BY else []
+    return [f"failure_{kind}", *until, *paused]
 
 
 def machine(worker: str | None) -> str:
@@ -125,7 +129,7 @@ def limit_resets(when: str) -> Notice:
 
 def retry_later(failure: Failure, when: str, *, repeating: bool) -> Notice:
     """Return the notice for input that is tried again unasked. `when` is from `format_when`."""
-    cause = _PAUSED_BY_LIMIT.get(failure.kind, Notice("paused_outage"))
+    cause = PAUSED_BY[failure.kind]
     return Notice("repeating_paused" if repeating else "retry_later", {"when": when}, cause)
 
 

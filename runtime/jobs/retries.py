@@ -13,7 +13,9 @@ fire while it has a retry, which is what pauses it.
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from .. import notices
 from ..events.event import SCHEDULE_PREFIX
 from ..store.inbox import as_retries
 from ..store.jobs import Job
@@ -29,13 +31,6 @@ FIRST_WAIT_S = 30  # each further wait is four times as long,
 LONGEST_WAIT_S = 3600  # up to this
 _LATEST_RESET_S = 366 * 86_400  # a reset that is further ahead is taken for a mistake
 _TIMESTAMP_STEP_S = 0.001  # stored times are cut to this
-_PASSING = {
-    FailureKind.USAGE_LIMIT,
-    FailureKind.RATE_LIMIT,
-    FailureKind.UNREACHABLE,
-    FailureKind.TIMEOUT,
-    FailureKind.SERVER,
-}
 
 Source = int | str  # a job's id, or the source of a configured schedule's events
 
@@ -74,14 +69,21 @@ class Postponed:
     is_news: bool  # the chat does not know of this wait yet
 
 
+class _Told(NamedTuple):
+    """What a chat has been told of its wait."""
+
+    due_at: float
+    of_usage_limit: bool
+
+
 class Retries:
     """Adds the retries of failed turns, and ends their wait when a person has gone on by hand."""
 
     def __init__(self, jobs: PendingJobs, clock: Clock) -> None:
         self._jobs = jobs
         self._clock = clock
-        # The chats that have been told of a wait, each with the time that it was given.
-        self._told = {job.conversation: job.due_at for job in jobs if job.retries}
+        # By chat. After a restart the cause is unknown, and is not announced again.
+        self._told = {job.conversation: _Told(job.due_at, True) for job in jobs if job.retries}
 
     def reset_time(self, failure: Failure) -> float | None:
         """Return when the failure's limit resets, if that is known and lies ahead."""
@@ -97,7 +99,7 @@ class Retries:
         resets_at: float | None,
     ) -> Postponed | None:
         """Add a retry for each job, schedule and continuation among a failed turn's input."""
-        if cause not in _PASSING:
+        if cause not in notices.PAUSED_BY:
             return None
         groups: defaultdict[Source | None, list[Inbound]] = defaultdict(list)
         postponed: list[InboxItem] = []
@@ -116,13 +118,9 @@ class Retries:
                 self.add(turn, copies[-1:] if source else copies, due_at, restored=restored)
 
         address = inbounds[0].conversation
-        told = self._told.get(address)
-        first_tries = [inbound for inbound in inbounds if not inbound.retries]
-        is_news = (resets_at is not None and resets_at != told) or any(
-            told is None or not repeating_source(inbound) for inbound in first_tries
-        )
-        if is_news:
-            self._told[address] = due_at
+        wait = _Told(due_at, cause is FailureKind.USAGE_LIMIT)
+        if is_news := _is_news(inbounds, wait, self._told.get(address), at_reset=bool(resets_at)):
+            self._told[address] = wait
         return Postponed(postponed, due_at, is_news)
 
     def add(
@@ -132,8 +130,6 @@ class Retries:
         first, now = copies[0], self._clock.now()
         assert first.origin
         people = {copy.person for copy in copies}
-        verb = "Try again" if source_of(first) else "Continue"
-        task = first.text or ", ".join(attachment.name for attachment in first.attachments)
         job = Job(
             id=next(self._jobs.ids),
             conversation=first.conversation,
@@ -142,7 +138,7 @@ class Retries:
             sender=first.sender if len(people) == 1 else None,
             workspace=first.origin.folder,
             origin=first.origin,
-            prompt=f"{verb}: {task[: limits.JOB_CHARS]}",
+            prompt=_describe(first)[: limits.JOB_CHARS],
             rule=RETRY_RULE,
             cron=None,
             chain=0,
@@ -189,6 +185,25 @@ class Retries:
     def _is_retried_unasked(self, inbound: Inbound) -> bool:
         is_waited_for = bool(inbound.retries or source_of(inbound))
         return is_waited_for and not has_no_tries_left(inbound)
+
+
+def _describe(inbound: Inbound) -> str:
+    """Name a retry for people and for the model. An outside event's text is not trusted there."""
+    if source_of(inbound):
+        return f"Try again: {inbound.text}"
+    if inbound.kind is Kind.EVENT:
+        return f"Continue: an event from {inbound.source}"
+    return f"Continue: {inbound.text or ', '.join(file.name for file in inbound.attachments)}"
+
+
+def _is_news(inputs: Sequence[Inbound], wait: _Told, told: _Told | None, *, at_reset: bool) -> bool:
+    """Return whether the chat needs a notice that this input waits."""
+    first_tries = [inbound for inbound in inputs if not inbound.retries]
+    if not told:
+        return bool(first_tries) or wait.of_usage_limit
+    has_new_time = at_reset and wait.due_at != told.due_at
+    has_new_cause = wait.of_usage_limit and not told.of_usage_limit
+    return has_new_time or has_new_cause or not all(map(repeating_source, first_tries))
 
 
 def _same_thread(origin: Origin | None, other: Origin) -> bool:

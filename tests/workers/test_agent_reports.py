@@ -1,7 +1,9 @@
-"""Background commands and tool results behave on a worker as they do on the bot's machine."""
+"""Background commands, tool results and limits behave on a worker as on the bot's machine."""
+
+import time
 
 from lastword import Bot
-from lastword.testing import final, shell, tool
+from lastword.testing import final, provider_error, shell, tool
 from tests.workers.helpers import on_site, processes
 
 
@@ -40,3 +42,15 @@ async def test_a_long_tool_result_reaches_the_model_whole(bot, machine):
     bot.model.will(tool("report"), final("Read."))
     assert (await bot.send("Read it")).worker == "laptop"
     assert bot.model.last.results[-1].count("x") == 78_000
+
+
+async def test_work_that_meets_a_limit_goes_on_at_the_reset_on_its_worker(bot, machine):
+    await on_site(bot, laptop := machine("laptop"))
+    limit = provider_error("usage_limit_reached", resets_at=time.time() + 7200)
+    bot.model.will(limit, shell("touch built"), final("Built."))
+    await bot.send("Build")
+    await bot.press(next(label for label in bot.messages[-1].buttons if "Continue" in label))
+    await bot.receives("I will continue")
+    bot.clock.advance(7200 + 61)
+    await bot.receives("Built.")
+    assert (laptop.workspace / "built").exists()
