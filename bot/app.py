@@ -5,6 +5,7 @@ import logging
 import signal
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from .channels.terminal.channel import TerminalChannel
 from .config import validation
 from .config.reload import Reloader
 from .config.settings import Settings
+from .inspect.why import explain_turn
 from .registry import Extensions, reserved_source_names
 from .runtime.access.invitations import InvitationService
 from .runtime.access.roles import AccessControl
@@ -263,6 +265,7 @@ class App:
             instructions=self._extensions.instructions,
             mcp_tools=sources,
             reload=self._reloader.reload,
+            explain_turn=partial(explain_turn, self._home.database),
         )
         engine = self.engine = Engine(config, store, recovered, clock, work)
         monitor = self.monitor = Monitor(

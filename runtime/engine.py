@@ -15,7 +15,7 @@ from .approvals.manager import ApprovalManager
 from .approvals.turn import TurnApprovals
 from .channels import ChannelManager
 from .commands import people
-from .commands.base import CommandServices
+from .commands.base import CommandServices, ExplainTurn
 from .commands.registry import all_commands, replaces_memory, visitor_commands
 from .config import AgentOptions, EventOptions, VoiceOptions
 from .conversation.background import BackgroundTracker
@@ -86,6 +86,7 @@ class EngineConfig:
     instructions: Sequence[BotInstructions]
     mcp_tools: McpTools | None  # of the servers under `[sources]`
     reload: Callable[[], str]  # reloads config.toml, and returns a report in plain text
+    explain_turn: ExplainTurn  # for /why
 
 
 class Engine:
@@ -210,6 +211,7 @@ class Engine:
             is_assistant=options.is_assistant,
             has_voice=config.voice is not None,
             reload_config=config.reload,
+            explain_turn=config.explain_turn,
             access=access,
             agents=agents,
             background=background,

@@ -47,6 +47,9 @@ class Blocking:
 
 
 Handler = Callable[["CommandContext"], Answer | Awaitable[Answer] | Blocking]
+# Takes a conversation, the id of a message in it, the guest who asks, and the time. It reads the
+# database, and returns Markdown.
+ExplainTurn = Callable[[str, str | None, str | None, float], str]
 Condition = Callable[["CommandContext"], bool | Awaitable[bool]]
 
 
@@ -124,6 +127,7 @@ class CommandServices:
     is_assistant: bool  # the bot has the assistant profile
     has_voice: bool
     reload_config: Callable[[], str]  # returns a report, as plain text
+    explain_turn: ExplainTurn
     access: AccessControl
     agents: AgentRegistry
     background: BackgroundTracker

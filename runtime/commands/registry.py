@@ -21,6 +21,7 @@ from . import (
     resume,
     status,
     undo,
+    why,
 )
 from .base import Command
 from .custom import as_command
@@ -36,6 +37,7 @@ BUILT_IN_COMMANDS = (  # in the order of /help and of the channel's menu
     status.status,
     jobs.jobs,
     status.last,
+    why.why,
     model.model,
     agent.agent,
     project.project,

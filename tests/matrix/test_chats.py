@@ -43,6 +43,9 @@ async def test_a_direct_chat_supports_formatting_edits_reactions_and_commands(wo
     await direct.shows("Changed.")
     assert "Show me more" in chat.model.last.news and "edited" in chat.model.last.news
     assert len(chat.rows("SELECT 1 FROM inbox")) == 3
+    await direct.ask("!why", "Turn 1", reply_to=answer.id)
+    await direct.ask("!remember I like tea", "Saved to my memory")
+    await direct.ask("!memory", "I like tea")
 
     gate = Gate()
     chat.model.will(gate, hang())

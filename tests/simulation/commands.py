@@ -53,6 +53,7 @@ BUILT_IN = {
         ("", "", "cancel 1", "stop 1"),
     ),
     "last": Command(GUEST, GUEST, "^Answer to|no answer here yet|is the last answer"),
+    "why": Command(GUEST, GUEST, r"^\*\*Turn \d|no turn here yet"),
     "model": Command(GUEST, MEMBER, "^Model: ", ("", "small", "small high", "default")),
     "agent": Command(GUEST, MEMBER, "The agent is|answers here", ("", "main", "spare")),
     "project": Command(

@@ -19,6 +19,7 @@ COMMANDS = {
     "status": ("guest", "guest"),
     "jobs": ("guest", "guest"),
     "last": ("guest", "guest"),
+    "why": ("guest", "guest"),
     "usage": ("guest", "guest"),
     "forget": ("guest", "guest"),
     "remember": ("guest", "guest"),

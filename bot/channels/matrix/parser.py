@@ -107,12 +107,13 @@ class EventParser:
         inbound = await self._base_inbound(room, event, original)
         if not inbound:
             return None
+        target = _reply_target(original)
         if command and not carries_a_message(command):
-            return replace(inbound, kind=Kind.COMMAND, text=command)
+            meta = {**inbound.meta, **({"reply_to": target} if target else {})}  # for /why
+            return replace(inbound, kind=Kind.COMMAND, text=command, meta=meta)
         if event["type"] == ENCRYPTED:
             return replace(inbound, text=UNDECRYPTABLE)
 
-        target = _reply_target(original)
         replied = await fetch(target) if target else None
         number = parse_choice_number(body) if is_new_text else None
         if number:
