@@ -53,6 +53,9 @@ def _ending(detail: TurnDetail) -> str:
         case "stopped":
             return f"A person stopped the turn. {_notice(detail)}"
     cause = one_line(turn.error or "no cause was recorded", 400).rstrip(".")
+    if detail.inputs and all(row.dropped for row in detail.inputs):
+        why = one_line(detail.inputs[0].dropped or "")
+        return f"The turn failed: {cause}. It needed no notice: {why}."
     return f"The turn failed: {cause}. {_notice(detail)}"
 
 

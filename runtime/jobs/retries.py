@@ -70,10 +70,11 @@ class Postponed:
 
 
 class _Told(NamedTuple):
-    """What a chat has been told of its wait."""
+    """What a chat knows of its wait."""
 
     due_at: float
     of_usage_limit: bool
+    of_repeating_work: bool
 
 
 class Retries:
@@ -83,7 +84,13 @@ class Retries:
         self._jobs = jobs
         self._clock = clock
         # By chat. After a restart the cause is unknown, and is not announced again.
-        self._told = {job.conversation: _Told(job.due_at, True) for job in jobs if job.retries}
+        self._told = {
+            job.conversation: _Told(
+                job.due_at, True, bool(paused_sources(jobs.of(job.conversation)))
+            )
+            for job in jobs
+            if job.retries
+        }
 
     def reset_time(self, failure: Failure) -> float | None:
         """Return when the failure's limit resets, if that is known and lies ahead."""
@@ -117,10 +124,8 @@ class Retries:
             if source not in paused:  # One firing stands for all those that were missed.
                 self.add(turn, copies[-1:] if source else copies, due_at, restored=restored)
 
-        address = inbounds[0].conversation
-        wait = _Told(due_at, cause is FailureKind.USAGE_LIMIT)
-        if is_news := _is_news(inbounds, wait, self._told.get(address), at_reset=bool(resets_at)):
-            self._told[address] = wait
+        at_limit = cause is FailureKind.USAGE_LIMIT
+        is_news = self._note_wait(inbounds, due_at, at_limit=at_limit, at_reset=bool(resets_at))
         return Postponed(postponed, due_at, is_news)
 
     def add(
@@ -182,6 +187,25 @@ class Retries:
         """Note that a wait has ended without an answer, so that the chat hears of the next one."""
         self._told.pop(address, None)
 
+    def _note_wait(
+        self, inputs: Sequence[Inbound], due_at: float, *, at_limit: bool, at_reset: bool
+    ) -> bool:
+        """Record that this input waits, and return whether its chat needs a notice of that."""
+        address = inputs[0].conversation
+        told = self._told.get(address)
+        if not told or self._clock.now() > told.due_at + LONGEST_WAIT_S:  # That wait is over.
+            told = _Told(0, False, False)
+        first_tries = [inbound for inbound in inputs if not inbound.retries]
+        is_repeating = all(map(repeating_source, inputs))
+        self._told[address] = _Told(
+            due_at, told.of_usage_limit or at_limit, told.of_repeating_work or is_repeating
+        )
+        return (
+            (at_reset and due_at != told.due_at)
+            or (at_limit and not told.of_usage_limit)
+            or any(not (told.of_repeating_work and repeating_source(it)) for it in first_tries)
+        )
+
     def _is_retried_unasked(self, inbound: Inbound) -> bool:
         is_waited_for = bool(inbound.retries or source_of(inbound))
         return is_waited_for and not has_no_tries_left(inbound)
@@ -194,16 +218,6 @@ def _describe(inbound: Inbound) -> str:
     if inbound.kind is Kind.EVENT:
         return f"Continue: an event from {inbound.source}"
     return f"Continue: {inbound.text or ', '.join(file.name for file in inbound.attachments)}"
-
-
-def _is_news(inputs: Sequence[Inbound], wait: _Told, told: _Told | None, *, at_reset: bool) -> bool:
-    """Return whether the chat needs a notice that this input waits."""
-    first_tries = [inbound for inbound in inputs if not inbound.retries]
-    if not told:
-        return bool(first_tries) or wait.of_usage_limit
-    has_new_time = at_reset and wait.due_at != told.due_at
-    has_new_cause = wait.of_usage_limit and not told.of_usage_limit
-    return has_new_time or has_new_cause or not all(map(repeating_source, first_tries))
 
 
 def _same_thread(origin: Origin | None, other: Origin) -> bool:

@@ -283,6 +283,7 @@ async def test_a_job_is_not_tried_again_if_waiting_cannot_help(chat):
     assert "login or key" in chat.texts[-1] and pending(chat) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", [LIMIT, OUTAGE], ids=["limit", "outage"])
 async def test_repeating_work_pauses_with_one_notice_and_does_not_pile_up(chat, failure):
     chat.configure(schedules={"news": {"cron": "*/10 * * * *", "prompt": "News"}})
@@ -304,6 +305,18 @@ async def test_repeating_work_pauses_with_one_notice_and_does_not_pile_up(chat, 
         "News",
     ]
     assert (len(await later(chat, 600)) > len(turns), findings(chat)) == (True, [])
+
+
+async def test_a_pause_is_announced_after_another_wait_and_after_a_cancelled_one(chat):
+    await ask_for(chat, schedule("Deploy", in_s=600), schedule("Check", cron="15 */4 * * *"))
+    chat.model.respond = OUTAGE
+    await later(chat, 600)
+    await chat.send("/jobs cancel 3")
+    await later(chat, 300)
+    assert "are paused" in chat.texts[-1]
+    await chat.send("/jobs cancel 4")
+    await later(chat, 4 * HOUR)
+    assert "are paused" in chat.texts[-1]
 
 
 async def test_a_pause_ends_once_the_model_answers_a_person(chat):
