@@ -143,7 +143,7 @@ class Engine:
             options=options,
             access=access,
             agents=agents,
-            agent_faults=AgentFaults(alerts, clock),
+            agent_faults=AgentFaults(alerts, options.zone, clock),
             alerts=alerts,
             approvals=approvals,
             attachments=Attachments(

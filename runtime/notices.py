@@ -110,7 +110,8 @@ def failure_keys(kind: FailureKind) -> list[str]:
     """Return the keys of the notices that can tell a chat of this kind of failure."""
     until = ["failure_usage_limit_until"] if kind is FailureKind.USAGE_LIMIT else []
     paused = [PAUSED_BY[kind].key] if kind in PAUSED_BY else []
-    return [f"failure_{kind}", *until, *paused]
+    stalled = [STALLED.key] if kind is FailureKind.TIMEOUT else []
+    return [f"failure_{kind}", *until, *paused, *stalled]
 
 
 def machine(worker: str | None) -> str:

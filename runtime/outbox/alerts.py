@@ -11,6 +11,7 @@ then nothing until it has stayed away for that long.
 
 import asyncio
 import logging
+import math
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -69,6 +70,7 @@ class Fault:
     slots: dict[str, str] = field(default_factory=dict)  # Markdown, for both of its notices
     advice: Notice | None = None  # fills the slot {notice}
     covers: tuple[str, ...] = ()  # the keys of the notices with which people meet it in a chat
+    ends_at: float | None = None  # when it ends by itself, if that is known
 
     @property
     def notice(self) -> Notice:
@@ -137,7 +139,7 @@ class Alerts:
         """
         now, old = self._clock.now(), self._records.get(_key(fault.cause, fault.subject))
         if old and old.closed_at is None:
-            is_same = old.fault.covers == fault.covers and old.witnesses.issuperset(witnesses)
+            is_same = old.fault.ends_at == fault.ends_at and old.witnesses.issuperset(witnesses)
             if is_same and now - old.seen_at < STEADY_S:
                 return
         else:
@@ -176,6 +178,8 @@ class Alerts:
                 if record.flapping:
                     self._announce_end(record, record.alerted.keys() | record.witnesses)
                 self._delete(key)
+            elif record.closed_at is None and now >= (record.fault.ends_at or math.inf):
+                self.close(record.fault.cause, record.fault.subject)
             elif now - record.seen_at >= FORGET_AFTER_S:
                 self._delete(key)
             elif record.closed_at is None and self._alert(record):

@@ -6,6 +6,7 @@ ends them, except for the sandbox's, which ends with a command that works.
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
+from datetime import tzinfo
 
 from .. import notices
 from ..outbox.alerts import Alerts, Cause, Fault
@@ -14,6 +15,7 @@ from ..types.agent import AgentEvent, Failure, FailureKind
 from ..types.messages import Address
 from ..utils.clock import Clock
 from ..utils.text import escape_markdown
+from ..utils.times import format_time
 
 # A provider keeps failing if, with no response in between, this many runs have failed, or this
 # many requests have and the first was `FAILING_FOR_S` ago. An agent may retry for a long time.
@@ -85,7 +87,8 @@ class _Streak:
 
 
 class AgentFaults:
-    def __init__(self, alerts: Alerts, clock: Clock) -> None:
+    def __init__(self, alerts: Alerts, zone: tzinfo, clock: Clock) -> None:
+        self._zone = zone
         self._alerts = alerts
         self._clock = clock
         self._streaks: dict[str, _Streak] = {}
@@ -94,7 +97,7 @@ class AgentFaults:
         """Open or close the faults for which an event of one of this agent's runs is evidence."""
         match event:
             case agent.Ended(Failure(kind) as failure) if kind in _CAUSE_BY_KIND:
-                self._alerts.open(_account_fault(source, failure), self._owners(readers))
+                self._alerts.open(self._fault_for(source, failure), self._owners(readers))
             case agent.Ended(Failure(kind)) if kind in _PROVIDER_PROBLEMS:
                 self._count(source, kind, self._owners(readers), run_failed=True)
             case Failure(kind, will_retry=True) if kind in _PROVIDER_PROBLEMS:
@@ -106,6 +109,23 @@ class AgentFaults:
             case _ if _is_response(event):
                 self._streaks.pop(source.subject, None)
                 self._close(source, _ENDED_BY_A_RESPONSE, readers)
+
+    def _fault_for(self, source: AgentAt, failure: Failure) -> Fault:
+        cause, kinds, resets_at = _CAUSE_BY_KIND[failure.kind], [failure.kind], failure.resets_at
+        match cause:
+            case Cause.AGENT:
+                return source.cannot_start(failure.detail)
+            case Cause.LOGIN:
+                # Only the agent knows how to log in. The provider's detail may quote a person.
+                advice = notices.agent_failure(replace(failure, detail=""))
+                return replace(source.fault(cause, kinds), advice=advice)
+            case Cause.USAGE_LIMIT if resets_at and resets_at > self._clock.now():
+                when = escape_markdown(format_time(resets_at, self._zone))
+                return replace(source.fault(cause, kinds, when), ends_at=resets_at)
+            case Cause.USAGE_LIMIT:
+                return source.fault(cause, kinds, "/usage may say when")
+            case _:
+                return source.fault(cause, kinds)
 
     def _count(
         self, source: AgentAt, kind: FailureKind, witnesses: set[str], *, run_failed: bool
@@ -128,16 +148,6 @@ class AgentFaults:
     def _owners(self, readers: FindReaders) -> set[str]:
         found = readers()
         return self._alerts.owners_in(found.chat, found.people) if found else set()
-
-
-def _account_fault(source: AgentAt, failure: Failure) -> Fault:
-    if failure.kind is FailureKind.CANNOT_START:
-        return source.cannot_start(failure.detail)
-    fault = source.fault(_CAUSE_BY_KIND[failure.kind], [failure.kind])
-    if failure.kind is not FailureKind.LOGIN:
-        return fault
-    # Only the agent knows how to log in. The detail is the provider's, and may quote a person.
-    return replace(fault, advice=notices.agent_failure(replace(failure, detail="")))
 
 
 def _is_response(event: AgentEvent) -> bool:

@@ -37,7 +37,7 @@ from .agent_faults import Readers
 from .context import TurnPlan, TurnScope, TurnServices
 from .effects import EndTurn, Outcome, RunReason
 from .inputs import TurnInputs, is_addressed_message
-from .machine import TurnMachine
+from .machine import STALL, TurnMachine
 from .plan_offer import PlanOffer
 from .recorder import TurnRecorder
 from .requests import AgentRequest, TurnRequests
@@ -415,6 +415,9 @@ class TurnRunner:
     async def _watch_for_stall(self, run: RunState) -> None:
         if await run.wait_for_stall(self._services.options.stall_timeout_s):
             self._recorder.record(TurnEventKind.STALLED)
+            if not self.machine.had_last_word:
+                readers = partial(self._readers, run)
+                self._services.agent_faults.observe(run.agent, agent.Ended(STALL), readers)
             self._post(events.Stalled())
 
     def _deliver(self, delivery: Delivery) -> None:

@@ -1,13 +1,15 @@
 """Each owner hears once of a fault that a turn meets, and once of its end."""
 
 import logging
+from datetime import UTC
 
 import pytest
 
 from lastword.agents import Failure, FailureKind
 from lastword.runtime.outbox.alerts import FORGET_AFTER_S, OWN_NOTICE_S, STEADY_S
 from lastword.runtime.turn.agent_faults import FAILING_FOR_S, AgentAt
-from lastword.testing import provider_error, server_error
+from lastword.runtime.utils.times import format_time
+from lastword.testing import hang, provider_error, server_error
 from tests.alerts.helpers import assert_texts, causes, checks, fails, get, works
 
 DEAD, MENDED = "cannot answer anyone", "works again"
@@ -97,6 +99,28 @@ async def test_a_provider_is_at_fault_only_after_three_failures_in_a_row(chat, b
     await fails(chat, bob, 500)
     await works(chat, bob)
     assert_texts(chat.owner, "keeps failing: it has server errors", "answers again")
+
+
+async def test_a_provider_that_sends_nothing_is_at_fault_too(chat, bob):
+    chat.configure(agent={"stall_timeout_s": 0.05})
+    chat.model.respond = lambda request: hang()
+    for _ in range(3):
+        await bob.send("Hello")
+    await chat.receives("keeps failing: it sends nothing in time")
+
+
+async def test_a_usage_limit_names_its_reset_and_ends_then(chat, bob):
+    chat.configure(agent={"timezone": "UTC"})
+    resets_at = int(chat.clock.now()) + 7200
+    chat.model.will(provider_error("usage_limit_reached", resets_at=resets_at))
+    await bob.send("Hello")
+    await chat.restart()
+    await checks(chat, 30)
+    assert await causes(chat) == ["usage_limit"]
+    chat.clock.advance(7200)
+    await checks(chat, 30)
+    await chat.settle()
+    assert_texts(chat.owner, f"resets ({format_time(resets_at, UTC)})", "no longer at its")
 
 
 async def test_an_agent_that_retries_for_minutes_is_a_fault_of_its_provider(chat, bob):

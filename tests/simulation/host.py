@@ -250,6 +250,7 @@ class Host:
             "lastword.bootstrap.sandbox._build_policy": self._template.build_policy,
             "lastword.bootstrap.sandbox.Sandbox.warnings": lambda *_: (),
             "lastword.runtime.maintenance.INDEX_EVERY_S": 86_400,
+            "lastword.runtime.monitor.AUDIT_EVERY_S": 86_400,
             "lastword.runtime.utils.secrets._known": [*secrets._known],
         }.items():
             self._cleanup.enter_context(patch(name, replacement))

@@ -42,6 +42,10 @@ _NAMED_ENDING = re.compile(
 _CAPPED = "hourly limit of turns"
 
 
+# An alert to the owners is nobody's last word, although it may have the same phrases.
+ALERT = re.compile("will tell you when it is over|It may come and go")
+
+
 def check(world):
     _check_replies(world)
     now = world.ledger.now()
@@ -87,6 +91,8 @@ def _last_word(request, chat):
         if _NAMED_ENDING.match(message.text) and request.name in message.names:
             return message
         if _WILL_RETRY.search(message.text):
+            continue
+        if ALERT.search(message.text):
             continue
         if ENDING.search(message.text) and _may_be_about(message, request):
             return message

@@ -3,6 +3,7 @@
 import re
 
 from tests.simulation.agent import CLI_TITLE
+from tests.simulation.checks.last_words import ALERT
 from tests.simulation.ledger import Origin
 from tests.simulation.model import ANSWER, PROSE, RELAYED, REMINDER, SECRET
 from tests.simulation.people import OWNER, is_private
@@ -25,6 +26,8 @@ def _leaks(world, message):
         yield "a secret"
     if PROSE in text:
         yield "the model's private prose"
+    if ALERT.search(text) and chat not in world.ever_owners:
+        yield "an alert for the owners"
     if INVITATION.search(text) and not is_private(chat):
         yield "an invitation that anyone there could use"
     if is_private(chat) and chat not in world.ever_owners:
