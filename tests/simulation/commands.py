@@ -42,8 +42,18 @@ BUILT_IN = {
         moves=True,
     ),
     "stop": Command(GUEST, GUEST, r"Stopped|^Nothing (is|of yours is) running"),
-    "queue": Command(GUEST, GUEST, "^Nothing is queued"),
-    "plan": Command(MEMBER, MEMBER, "^No plan is open"),
+    "queue": Command(
+        GUEST,
+        GUEST,
+        "^Nothing is queued|^Queued, in this|^Withdrawn|no longer queued|^A guest can withdraw",
+    ),
+    "plan": Command(
+        MEMBER,
+        MEMBER,
+        "^No plan is open|no longer (open|queued)|still working on the plan|was not finished|^Reply to change"
+        "|^Dropped the plan|^Withdrawn",
+        ("", "drop"),
+    ),
     "status": Command(GUEST, GUEST, "Workspace: "),
     "jobs": Command(
         GUEST,

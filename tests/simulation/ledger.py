@@ -6,6 +6,7 @@ this ledger and the chats. They never read the bot's database or memory.
 
 import itertools
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -43,6 +44,9 @@ class Request:
     opened_turn: bool = False  # it was the first input of that turn
     message_id: str | None = None  # of the message in which a person typed it
     stopped: bool = False
+    queued: bool = False  # it came with /queue or /plan
+    withdrawn: bool = False
+    planning: bool = False  # it is sure to be a part of a plan
     forgotten: int | None = None  # the moment by which its conversation had been deleted
     cancelled: bool = False  # a job, by /jobs
     answers_left: int = 1  # each retry, and each card that is allowed late, adds one
@@ -97,6 +101,9 @@ class Ledger:
         self.tools_at_work = []  # the requests whose tool call has not returned
         self.exports = []  # each export that has finished since then: its request and moment
         self.recollections = []  # since the last check: the memory that each run began with
+        self.plans = defaultdict(set)  # by chat: the turns that were read-only for a plan
+        self.go_aheads = defaultdict(set)  # by chat: the inputs that told the model to go ahead
+        self.was_restored = False
         self.faults = []
         self.story = []  # everything, in words, for a failure's report
         self._moments = itertools.count(1)

@@ -93,6 +93,16 @@ class Simulation(RuleBasedStateMachine):
     def ask_and_meet_trouble(self, seat, before, trouble):
         self.say(seat, [*before, trouble, "write"])
 
+    @rule(seat=seats, command=st.sampled_from(["queue", "plan"]), plan=plans)
+    def say_with(self, seat, command, plan):
+        self.world.say_with(command, *self._sit(seat), plan)
+
+    @rule(seat=seats, first=work, then=st.lists(st.sampled_from(["queue", "plan"]), max_size=3))
+    def line_up_work(self, seat, first, then):
+        self.say(seat, ["think 20", first])
+        for command in then:
+            self.say_with(SAME, command, [first])
+
     @rule(seat=seats, plan=plans)
     def post_event(self, seat, plan):
         self.world.post_event(self._sit(seat)[1], plan)

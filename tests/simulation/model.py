@@ -15,7 +15,7 @@ from lastword.agents import Ended, Failure, FailureKind, Verdict
 from lastword.runtime.config import AgentOptions
 from lastword.runtime.types import agent as agents
 from tests.simulation.channel import NAME, chat_of
-from tests.simulation.checks import memory
+from tests.simulation.checks import memory, planning
 from tests.simulation.ledger import Effect, Origin, Run, names_in
 from tests.simulation.people import GROUP, GUEST, MEMBER
 
@@ -128,6 +128,7 @@ class ModelRun:
     def _read(self, inputs):
         for given in inputs:
             self._notice_leaks(given.text)
+            planning.check_input(self._ledger, self._thread, self._start, given)
             if allowed := names_in(given.text.removeprefix(given.text_without_note)):
                 self._do_what_was_allowed(allowed[0], given)
             elif requests := self._ledger.named_in(_QUOTE.sub("", given.text_without_note)):
@@ -140,6 +141,7 @@ class ModelRun:
             self._ledger.fault(f"The model was given {request}, which is a plain reminder.")
         if request.continued and self._ledger.now() < request.earliest_at:
             self._ledger.fault(f"The model was given {request} before its limit had reset.")
+        planning.check_request(self._ledger, request, self._run, self._setup)
         self._take_up(request)
         self._thread.requests.add(request)
         self._ledger.did(Effect("read", request, self._setup.workspace, GUEST))
@@ -208,6 +210,8 @@ class ModelRun:
         details = (("Command", f"curl {request.name}"),)
         approval = agents.Approval("Run this command?", details, agents.Grant("curl", "curl"))
         verdict = await self._waiting_for_a_person(request, self._line.approve(approval))
+        if self._setup.planning and verdict is not Verdict.DENIED:
+            self._ledger.fault(f"A command of {request} may change files during a plan.")
         return verdict is not Verdict.DENIED
 
     def _did(self, what, request, *, approved):
@@ -219,13 +223,14 @@ class ModelRun:
         if self._key not in self._disk.deferred:
             parent = self._request
             request = self._ledger.add(origin, parent.chat, parent.person, parent.folder, plan)
+            request.planning = self._setup.planning
             self._disk.deferred[self._key] = request
         return self._disk.deferred[self._key]
 
     # Work
 
     async def write(self):
-        if not self._setup.read_only:
+        if not (self._setup.read_only or self._setup.planning):
             await self._line.may_write.wait()
             self._did("write", self._request, approved=False)
             file = self._setup.workspace / f"work-{next(self._disk.numbers)}"
@@ -258,6 +263,7 @@ class ModelRun:
         answer = await self._waiting_for_a_person(self._request, self._line.ask(question))
         for request in self._ledger.named_in(answer or ""):
             request.plan, request.folder = (), self._setup.workspace  # it is only an answer
+            request.planning = self._setup.planning
             self._take_up(request)
 
     async def relay(self):
@@ -297,6 +303,8 @@ class ModelRun:
         job.earliest_at, job.due_at = job.earliest_at or due_at - ROUNDING_S, due_at
         text = {"say" if job.plain else "prompt": job.name}
         reply = await self._waiting_for_a_person(job, self._call("schedule", **text, **when))
+        if reply.ok and self._setup.planning:
+            self._ledger.fault(f"A plan's turn added {job}.")
         if reply.ok and not job.first_seen:
             job.due_at = max(due_at, self._ledger.now())  # an approval can come after that time
             self._ledger.owe(job)

@@ -11,7 +11,7 @@ from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.types.messages import COMMAND_BUTTON_PREFIX
 from tests.simulation.channel import NAME, Update
 from tests.simulation.chats import Chat
-from tests.simulation.checks import effects, forgetting, last_words, memory, privacy, statuses
+from tests.simulation.checks import effects, forgetting, last_words, memory, planning, privacy, statuses
 from tests.simulation.commands import COMMANDS, FORGOTTEN, NEW_FACT, NEW_REQUEST, REFUSAL
 from tests.simulation.host import Host
 from tests.simulation.ledger import Ledger, Origin
@@ -31,7 +31,7 @@ from tests.simulation.scheduling import VirtualLoop
 
 STEP_S = 0.5
 JUMPS = 6  # a long wait passes in this many
-EFFECTS_OF_TOOLS = ("deploy", "refund", "export")
+EFFECTS_OF_TOOLS = ("deploy", "refund", "export", "lookup")
 CLOSE_UP_S = 3  # the end of a long wait, in which no timer is late
 
 _MOVED_TO = re.compile(
@@ -56,6 +56,7 @@ class World:
         self.loop = VirtualLoop()
         self.ledger = Ledger(self.loop.time)
         self.people = People()
+        self.planning = planning.Planning(self.people)
         self.chats = {name: Chat(name, self.ledger) for name in CHATS}
         group, topic = self.chats[GROUP], self.chats[TOPIC]
         group.sibling, topic.sibling = topic, group
@@ -88,8 +89,18 @@ class World:
     def say(self, person, chat, plan):
         with self._step(f"{person} says {plan} in {chat}"):
             request = self._request(Origin.MESSAGE, chat, person, plan)
+            self.planning.said(request)
             text = f"{request.name} {forgetting.words_of(request)}"
             self._send(chat, person, text, request=request)
+
+    def say_with(self, command, person, chat, plan):
+        """Send a request with /queue or /plan."""
+        with self._step(f"{person} sends {plan} with /{command} in {chat}"):
+            if covers(self.people.role_in(chat, person), COMMANDS[command].needs(chat)):
+                request = self._request(Origin.MESSAGE, chat, person, plan)
+                self.planning.asked(request, command)
+                text = f"/{command} {request.name} {forgetting.words_of(request)}"
+                self._send(chat, person, text)
 
     def post_event(self, chat, plan):
         with self._step(f"an event {plan} comes for {chat}"):
@@ -161,6 +172,8 @@ class World:
         with self._step("the backup is restored"):
             self._shut_down("stop")
             self.host.restore()
+            self.planning.restored()
+            self.ledger.was_restored = True
             self.restored = self.ledger.moment()
             requests, folders = self.backup
             self.folders, self.commands = dict(folders), []
@@ -235,7 +248,7 @@ class World:
         for request in self.ledger.owed():
             if request.forgotten or not self.people.role_in(request.chat, request.person):
                 request.owed_from = None  # whoever is removed or forgotten gets nothing more
-        for checks in (last_words, effects, privacy, forgetting, memory, statuses):
+        for checks in (last_words, effects, privacy, forgetting, memory, planning, statuses):
             checks.check(self)
         self.ledger.effects.clear()
         if self.ledger.faults:
@@ -296,6 +309,9 @@ class World:
         request = self.ledger.named_in(card.text)[0]
         what = next((it for it in ("curl", *EFFECTS_OF_TOOLS) if it in card.text), None)
         self.approvals[request.name, what] += 1
+        for run in self.ledger.runs:
+            if run.waits_for is request:  # a slow tool is only now beginning its work
+                run.resumed_at = self.ledger.now()
         if label != "Allow":
             self.granted.add((card.chat, what))
         if card.text.startswith("**Schedule this job"):
@@ -323,6 +339,9 @@ class World:
             if is_allowed and not command.reply:
                 self.ledger.owe(request)
         reply = command.reply if is_allowed else REFUSAL
+        if is_allowed and text.startswith("plan go"):
+            reply = None  # its work names no request, so only `planning.py` judges it
+        self.planning.commanded(chat, name, arguments)
         sent = SentCommand(chat, f"/{text}", reply, self.ledger.moment())
         if role and reply:
             self.commands.append(sent)

@@ -26,6 +26,8 @@ def _problems(world, effect):
     was_allowed = _use_approval(world, effect)
     if effect.approved and not (was_allowed or _is_granted(world, effect)):
         yield "was approved by nobody who may approve"
+    if request.planning and effect.what in ("refund", "export", "lookup") and not was_allowed:
+        yield "came during a plan, with no approval"
     if request.stopped and not world.was_restarted:
         yield "came after /stop"
     if effect.once:

@@ -37,7 +37,8 @@ ENDING = re.compile(
 _WILL_RETRY = re.compile("I will try (again )?(at|on) ")  # such a notice ends nothing
 _CANCELLED = re.compile("Cancelled job|You have gone on with this conversation")
 _NAMED_ENDING = re.compile(
-    f"^({ANSWER}|{REMINDER}|{_CANCELLED.pattern}|Stopped command|I ended a background command)"
+    f"^({ANSWER}|{REMINDER}|{_CANCELLED.pattern}|Withdrawn|Stopped command"
+    "|I ended a background command)"
 )
 _CAPPED = "hourly limit of turns"
 
