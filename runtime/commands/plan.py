@@ -68,7 +68,7 @@ def plan_status_lines(ctx: CommandContext) -> list[str]:
 def _drop(ctx: CommandContext, current: OpenPlan) -> str:
     conversation = ctx.conversation
     if conversation.plans.is_in_its_thread(current, ctx.item):
-        conversation.threads.update(note="plan_dropped")
+        conversation.threads.add_note("plan_dropped")
     conversation.plans.close(_label(ctx, "Dropped"))
     return "Dropped the plan."
 

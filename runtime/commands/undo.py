@@ -8,7 +8,6 @@ from ..workspace.git.changes_text import count_files, short_name
 from .base import Answer, Blocking, CommandContext, command
 
 NO_TURN = "I have no checkpoint of a turn that changed files here."
-_NOTES_KEPT = 8  # The model is told about this many of the latest undos and redos.
 
 
 @command("undo", "Take back the last turn's changes to files", role=Role.MEMBER, coding_only=True)
@@ -48,7 +47,8 @@ async def _restore(ctx: CommandContext, *, redo: bool) -> Answer:
     if not result:
         return "There is nothing to redo." if redo else f"There is nothing to undo. {NO_TURN}"
     if result.restored.count:
-        _tell_model(ctx, "redone" if redo else "undone", result.restored)
+        note = "redone" if redo else "undone"
+        ctx.conversation.threads.add_note(f"{note} {', '.join(_lines(result.restored))}")
     paragraphs = _describe(result, redo=redo)
     if workspace in ctx.services.background.folders(ctx.address):
         paragraphs.append("A background command may still change files here. /jobs can end it.")
@@ -79,11 +79,3 @@ def _describe(result: Restored, *, redo: bool) -> list[str]:
 def _lines(paths: Paths) -> list[str]:
     rest = paths.count - len(paths.first)
     return [*map(short_name, paths.first), *([f"and {rest:,} more"] if rest else [])]
-
-
-def _tell_model(ctx: CommandContext, note: str, restored: Paths) -> None:
-    """Add a line to the notes that the model gets with its next turn."""
-    threads = ctx.conversation.threads
-    lines = [*filter(None, (threads.state.note or "").split("\n"))]
-    lines.append(f"{note} {', '.join(_lines(restored))}")
-    threads.update(note="\n".join(lines[-_NOTES_KEPT:]))

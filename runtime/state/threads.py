@@ -19,6 +19,8 @@ from ..store.store import Store
 from ..types.messages import Origin
 from ..workspace.projects import Projects
 
+_NOTES_KEPT = 8  # The model is told about this many of the latest commands, such as /undo.
+
 
 class Threads:
     """The only writer of one conversation's `ConversationState`. Every change is saved."""
@@ -46,6 +48,11 @@ class Threads:
         if changed := self._state != before:
             self._store.save_conversation(self._state)
         return changed
+
+    def add_note(self, line: str) -> None:
+        """Add a line to the notes that the model gets with its next turn."""
+        lines = [*filter(None, (self._state.note or "").split("\n")), line]
+        self.update(note="\n".join(lines[-_NOTES_KEPT:]))
 
     def reset(self) -> None:
         """Return to the state of a chat that has never been used. The caller deletes the rows."""

@@ -50,7 +50,8 @@ BUILT_IN = {
     "plan": Command(
         MEMBER,
         MEMBER,
-        "^No plan is open|no longer (open|queued)|still working on the plan|was not finished|^Reply to change"
+        "^No plan is open|no longer (open|queued)|still working on the plan|was not finished"
+        "|^Reply to change"
         "|^Dropped the plan|^Withdrawn",
         ("", "drop"),
     ),

@@ -22,7 +22,7 @@ from tests.api.helpers import Rooms
 from tests.e2e.repos import commit, repository
 from tests.events.helpers import bare
 from tests.events.helpers import tool as source_tool
-from tests.waiting.helpers import PuppetAgent, card, findings
+from tests.waiting.helpers import PuppetAgent, card, findings, later
 
 CHOICES = ["Go ahead", "Drop"]
 
@@ -126,6 +126,18 @@ async def test_a_retry_is_read_only_even_after_the_plan_was_dropped(chat, bot):
     await chat.press("Try with Spare")
     assert [*(await chat.receives("1. Paint it.")).buttons] == CHOICES
     assert modes(spare) == ["plan"]
+
+
+async def test_continue_after_a_limit_and_a_kill_is_read_only(chat, agent):
+    limit = provider_error("usage_limit_reached", resets_at=chat.clock.now() + 600)
+    chat.model.will(limit, final("1. Paint it."))
+    await chat.send("/plan Paint the shed")
+    await chat.press(next(label for label in chat.messages[-1].buttons if "Continue" in label))
+    await chat.receives("I will continue")
+    await chat.restart(crash=True)
+    await later(chat, 700)
+    assert [*(await chat.receives("1. Paint it.")).buttons] == CHOICES
+    assert modes(agent) == ["plan", "plan"]
 
 
 async def test_the_report_of_its_background_command_is_read_only_too(chat, agent):
