@@ -15,8 +15,6 @@ from .base import Answer, CommandContext, command
 from .queue import enqueue, has_task, withdraw, withdrawn_id
 
 _DECISION = re.compile(r"(?P<choice>go|go ahead|drop)(?: (?P<turn>[0-9]{1,18}))?", re.IGNORECASE)
-_GO_AHEAD = "Go ahead."
-_HOW_TO_PLAN = "/plan TASK makes a plan without changing anything."
 _BUSY = "I am still working on the plan. Wait for it, or end that with /stop."
 
 
@@ -44,7 +42,7 @@ def plan(ctx: CommandContext) -> Answer:
     if decision and decision["turn"] and not (current and current.turn == int(decision["turn"])):
         return "That plan is no longer open. Nothing was done."
     if not current:
-        return f"No plan is open. {_HOW_TO_PLAN}"
+        return "No plan is open. /plan TASK makes one without changing anything."
     if ctx.conversation.is_planning:
         return _BUSY
     if decision and decision["choice"].lower() == "drop":
@@ -79,12 +77,13 @@ def _go_ahead(ctx: CommandContext, current: OpenPlan) -> Answer:
     if refusal := ctx.services.budget.refusal(ctx.person):
         return refusal
     conversation.plans.close(_label(ctx, "✓ Go ahead"))
+    text = f"Go ahead: {current.title}"  # /undo and /queue name a turn by its first words
     if conversation.plans.is_in_its_thread(current, ctx.item):
-        enqueue(ctx, "plan", _GO_AHEAD, goes_ahead=True)
+        enqueue(ctx, "plan", text, goes_ahead=True)
         return None
     # Only the thread that the chat has left knows the plan.
     inbound = ctx.item.inbound
-    message = replace(inbound, key=f"plan:{inbound.key}", kind=Kind.MESSAGE, text=_GO_AHEAD)
+    message = replace(inbound, key=f"plan:{inbound.key}", kind=Kind.MESSAGE, text=text)
     origin = replace(current.origin, planning=False)
     ctx.services.inbox.submit(replace(message, origin=origin, queued=True, goes_ahead=True))
     return f"Going ahead in `{origin.folder}`, in the conversation where the plan was made."

@@ -9,9 +9,10 @@ Whether a turn is read-only is part of its `Origin`. So it also holds for whatev
 later: a recovery, a retry, or the report of a background command.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ..prompting.builder import title
 from ..store.records import InboxItem, OpenPlan
 from ..turn.context import TurnScope, TurnServices
 from ..types.messages import Inbound, Kind, Origin, Send
@@ -49,7 +50,7 @@ class Plans:
                 item.inbound = replace(item.inbound, planning=True)
                 self._services.store.save_item(item)
 
-    def turn_opened(self, turn: int, origin: Origin, items: Iterable[InboxItem]) -> None:
+    def turn_opened(self, turn: int, origin: Origin, items: Sequence[InboxItem]) -> None:
         """Let the turn write the plan's next version, if a person has asked it for one.
 
         A retry in a thread that the chat has left does not replace the current thread's plan.
@@ -59,8 +60,9 @@ class Plans:
             return
         asked = (item.inbound.addressed and item.inbound.kind is not Kind.EVENT for item in items)
         if origin.planning and any(asked):
+            task = plan.title if plan and not items[0].inbound.queued else title(items)
             self.close(REPLACED)
-            self._threads.update(plan=OpenPlan(turn, origin))
+            self._threads.update(plan=OpenPlan(turn, origin, task))
 
     def close(self, label: str) -> None:
         """End the open plan, if there is one, and put the label in the place of its buttons."""

@@ -46,6 +46,7 @@ class OpenPlan:
 
     turn: int  # the turn that writes its latest version
     origin: Origin
+    title: str = ""  # the first words of its task
     ready: bool = False  # that turn has given its answer
 
 

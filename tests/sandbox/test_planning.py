@@ -109,7 +109,7 @@ async def test_each_request_begins_with_the_one_before(chat, each_agent):
     for before, after in pairwise(chat.model.requests):
         assert after.items[: len(before.items)] == before.items
         assert after.tools == before.tools
-        for key in ("instructions", "prompt_cache_key"):
+        for key in ("instructions", "system", "prompt_cache_key"):
             assert after.body.get(key) == before.body.get(key)
 
 

@@ -128,7 +128,9 @@ class ModelRun:
     def _read(self, inputs):
         for given in inputs:
             self._notice_leaks(given.text)
-            planning.check_input(self._ledger, self._thread, self._start, given)
+            planning.check_input(self._ledger, self._start, self._run.chat, given)
+            if planning.GO_AHEAD in given.text:
+                continue  # it names the plan's request, which has had its answer
             if allowed := names_in(given.text.removeprefix(given.text_without_note)):
                 self._do_what_was_allowed(allowed[0], given)
             elif requests := self._ledger.named_in(_QUOTE.sub("", given.text_without_note)):

@@ -11,7 +11,15 @@ from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.types.messages import COMMAND_BUTTON_PREFIX
 from tests.simulation.channel import NAME, Update
 from tests.simulation.chats import Chat
-from tests.simulation.checks import effects, forgetting, last_words, memory, planning, privacy, statuses
+from tests.simulation.checks import (
+    effects,
+    forgetting,
+    last_words,
+    memory,
+    planning,
+    privacy,
+    statuses,
+)
 from tests.simulation.commands import COMMANDS, FORGOTTEN, NEW_FACT, NEW_REQUEST, REFUSAL
 from tests.simulation.host import Host
 from tests.simulation.ledger import Ledger, Origin

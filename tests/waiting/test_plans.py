@@ -51,6 +51,7 @@ async def test_go_ahead_works_once_in_the_same_thread(chat, agent, killed):
         chat.owner.tap("Go ahead", plan, data="run:plan go 1")
     await chat.settle()
     assert sorted(chat.texts[1:]) == ["Painted.", "That plan is no longer open. Nothing was done."]
+    assert "Go ahead: Paint the shed" in agent.starts[-1].inputs[-1].text
     assert 'chose "Go ahead"' in agent.starts[-1].inputs[-1].text
     assert agent.setup.thread
     await chat.until(lambda: [*plan.buttons] == ["✓ Go ahead · Ann"])

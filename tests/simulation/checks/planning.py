@@ -51,24 +51,24 @@ def check_request(ledger, request, run, setup):
                 ledger.fault(f"The queued text {other.name} overtook {request}.")
 
 
-def check_input(ledger, thread, start, given):
-    """Count a thread's plans against the times that it is told to go ahead."""
+def check_input(ledger, start, chat, given):
+    """Count a chat's plans against the times that the model is told to go ahead."""
     if start.setup.planning:
-        ledger.plans[thread.chat].add(start.turn)
+        ledger.plans[chat].add(start.turn)
     if GO_AHEAD not in given.text:
         return
-    ledger.go_aheads[thread.chat].add(given.key.rpartition(":")[2])  # the same for a retry
+    ledger.go_aheads[chat].add(given.key.rpartition(":")[2])  # the same for a retry
     if start.setup.planning:
-        ledger.fault(f"The turn after Go ahead in {thread.chat} is still read-only.")
-    too_many = len(ledger.go_aheads[thread.chat]) > len(ledger.plans[thread.chat])
+        ledger.fault(f"The turn after Go ahead in {chat} is still read-only.")
+    too_many = len(ledger.go_aheads[chat]) > len(ledger.plans[chat])
     if too_many and not ledger.was_restored:
-        ledger.fault(f"The model in {thread.chat} went ahead with one plan twice.")
+        ledger.fault(f"The model in {chat} went ahead with one plan twice.")
 
 
 def check(world):
     """Text that was withdrawn never runs."""
     for message in world.new_messages:
-        if message.text.startswith("Withdrawn"):
+        if message.text.startswith("Withdrawn") and "Go ahead" not in message.text:
             for request in world.ledger.named_in(message.text):
                 request.withdrawn = True
     for effect in world.ledger.effects:
