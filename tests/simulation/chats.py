@@ -76,7 +76,7 @@ class Chat:
     def take(self, part, *, marked):
         """Answer one call of the bot, as the current fault allows."""
         fault, now, is_send = self.current_fault(), self._ledger.now(), part["kind"] == "send"
-        if part["kind"] == "typing":
+        if part["kind"] in ("typing", "react"):  # a reaction is a sign of life too
             self.typed_at = now
         if part["kind"] == "toast":
             self.toasts.append(part["text"])
