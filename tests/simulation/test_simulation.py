@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from lastword.runtime import notices
@@ -39,3 +41,20 @@ def test_a_fault_is_found_and_shrunk(template, monkeypatch):
     failure = shrink(template, replay(template, padded), seconds=600)
     assert failure.steps == needed
     assert "No fitting reply to /stop" in str(failure.error)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("broken", "command", "found"),
+    [
+        ("conversation.plans._is_plain_message", "plan", "The plan's turn for .* can write"),
+        ("conversation.conversation._turn_group", "queue", "joined another turn"),
+    ],
+)
+def test_a_broken_plan_or_queue_is_found(template, monkeypatch, broken, command, found):
+    sent = f"state.say_with({BOB}, command={command!r}, plan=['think 20'])"
+    steps = [START, sent, sent, f"state.say({BOB}, plan=['write'])", sent]
+    steps += ["state.wait(seconds=35)"] * 3
+    assert not replay(template, steps)
+    monkeypatch.setattr(f"lastword.runtime.{broken}", lambda item: None)
+    assert re.search(found, str(replay(template, steps).error))
