@@ -75,7 +75,7 @@ class ReleaseHook:
         return {
             hook["key"]: {"trusted_hash": hook["currentHash"]}
             for hook in hooks
-            if hook.get("command") in (self._command, self._write_command)
+            if hook.get("command") in (self._command, self._write_command, self.responses.command)
         }
 
     def hold(self, turn: str) -> None:
