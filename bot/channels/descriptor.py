@@ -87,6 +87,13 @@ class ChannelDescriptor(ABC, Generic[Options]):
         """
         return text, ()
 
+    def part_as_shown(self, part: Part) -> tuple[str, str | None]:
+        """Return the plain text of one stored part, and the name of its file if it has one.
+
+        The inspection page uses this for a send of which only some parts arrived.
+        """
+        return part.get("text", ""), part.get("name")
+
     async def diagnose(self, options: Options, diagnosis: "ChannelDiagnosis") -> None:
         """Add the channel's checks to `lastword doctor`, without disturbing a running bot."""
 

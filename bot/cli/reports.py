@@ -169,7 +169,7 @@ def search(
     database: Database = None,
 ) -> None:
     """Find turns, and messages that got no turn, by anything that was said or went wrong."""
-    from ..inspect.text_output import TURNS_HEADING, found_json, found_line
+    from ..inspect.text_output import TURNS_HEADING, found_json, found_lines
     from ..runtime.store.reports.history import Filter, History
     from ..runtime.store.reports.unassigned import newest_first, unassigned_inputs
     from ..runtime.utils.secrets import scrub
@@ -178,14 +178,18 @@ def search(
     if not wanted.search:
         raise typer.BadParameter("give a word to look for", param_hint="TEXT")
     with _reading(database) as path:
-        turns = History(path).turns(wanted, limit=limit)
+        history = History(path)
+        turns = history.turns(wanted, limit=limit)
         found = newest_first(turns, unassigned_inputs(path, wanted, limit=limit))[:limit]
         if not found:
             typer.echo("Nothing matches.", err=True)
         elif not as_json:
             typer.echo(TURNS_HEADING)
         for result in reversed(found):
-            typer.echo(json.dumps(found_json(result)) if as_json else found_line(result))
+            if as_json:
+                typer.echo(json.dumps(found_json(result)))
+            else:
+                typer.echo(found_lines(result, wanted.search, history))
 
 
 @commands.command()

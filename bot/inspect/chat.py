@@ -1,21 +1,20 @@
 """Rebuilds a turn's messages as chat bubbles for the inspection page."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from markupsafe import Markup
 
-from ..formatting import prose
 from ..registry import channel_descriptors
 from ..runtime.approvals.card import VERDICTS
 from ..runtime.store.reports.history import History, TurnDetail
 from ..runtime.store.reports.unassigned import UnassignedInput
 from ..runtime.store.tables import DeliveryRow, InboxRow
 from ..runtime.store.timeline import TurnEventKind
-from .html import as_html
+from .html import as_html, as_paragraph
 from .photos import is_photo
-from .timeline import file_names, send_title, typed
+from .timeline import file_names, kind_of_send, typed
 
 _DELIVERY_REMARKS = {
     "pending": ("warn", "Waiting in the outbox"),
@@ -23,6 +22,8 @@ _DELIVERY_REMARKS = {
     "unknown": ("warn", "May not have arrived"),
     "failed": ("bad", "Not delivered"),
 }
+_ARRIVED = ("good", "Arrived")
+_CUT_OFF = "Cut off when the bot stopped. It can no longer be answered."
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,14 +39,18 @@ class Bubble:
     """One message as the page shows it, with its later edits and reactions applied."""
 
     key: str
+    chat: str
     ours: bool  # whether the bot sent it
     at: str
     title: str
     body: Markup
     message_ids: Sequence[str | None]
-    quote: str | None = None
+    quote: Markup | None = None
+    quoted_sender: str | None = None
+    forwarded_from: str | None = None
     files: list[ShownFile] = field(default_factory=list)
     buttons: list[str] = field(default_factory=list)
+    dead_buttons: bool = False  # the chat still shows them, but a press does nothing
     result: str | None = None  # of an approval or a question
     edited: bool = False
     earlier_versions: list[Markup] = field(default_factory=list)
@@ -61,11 +66,21 @@ class _Request:
     """An approval or a question that a turn put to a person."""
 
     kind: str
-    result: str | None  # None while it can still be answered
+    result: str | None  # None unless it was closed
+    cut_off: bool  # the bot has stopped since, and so forgotten it
 
 
-def bubbles(detail: TurnDetail, history: History) -> list[Bubble]:
-    """Return what people said in the turn and what the bot sent or tried to send, in order."""
+def chats(detail: TurnDetail, history: History) -> dict[str, list[Bubble]]:
+    """Return the messages of each chat that the turn reached, by a heading for that chat."""
+    by_chat: dict[str, list[Bubble]] = {detail.turn.conversation: []}
+    for bubble in _bubbles(detail, history):
+        by_chat.setdefault(bubble.chat, []).append(bubble)
+    (_, own), *others = by_chat.items()
+    return {"Chat": own} | {f"In {address}": bubbles for address, bubbles in others}
+
+
+def _bubbles(detail: TurnDetail, history: History) -> list[Bubble]:
+    """Return what people said during the turn and what the bot sent or tried to send, in order."""
     changes = [row for row in detail.deliveries if row.action != "send"]
     changed = {row.details["message_id"] for row in changes if _changes_own_chat(row, detail)}
     shown: list[Bubble] = []
@@ -76,7 +91,13 @@ def bubbles(detail: TurnDetail, history: History) -> list[Bubble]:
         else:
             shown.append(new)
     shown += _send_bubbles(detail)
-    changed -= {message_id for bubble in shown for message_id in bubble.message_ids}
+    inputs, notices = history.said_during(detail.turn)
+    shown += map(_input_bubble, inputs)
+    shown += (_delivery_bubble(row, "Notice") for row in notices)
+    for bubble in shown:
+        if bubble.chat != detail.turn.conversation:
+            bubble.message_ids = ()  # Another chat has its own message ids.
+        changed -= set(bubble.message_ids)
     for earlier in history.earlier_messages(detail.turn, changed):
         shown.append(
             _input_bubble(earlier)
@@ -95,7 +116,7 @@ def bubbles(detail: TurnDetail, history: History) -> list[Bubble]:
         elif old and len(old.message_ids) == 1:
             _edit(old, as_html(change.text))
         else:
-            title = f"{send_title(change, detail)}, message {change.details['message_id']}"
+            title = f"{kind_of_send(change)}, message {change.details['message_id']}"
             shown.append(_delivery_bubble(change, title))
     return sorted(shown, key=lambda bubble: bubble.at)
 
@@ -130,16 +151,46 @@ def _send_bubbles(detail: TurnDetail) -> Iterator[Bubble]:
     for row in detail.deliveries:
         if row.action != "send":
             continue
-        bubble = _delivery_bubble(row, send_title(row, detail))
-        if row.target != detail.turn.conversation:
-            bubble.message_ids = ()  # Another chat has its own message ids.
+        bubble = _delivery_bubble(row, kind_of_send(row))
         if row.id in repeated:
             bubble.remark = bubble.remark or "Marked as a possible repeat"
         if ask := asked.get(row.id):
             bubble.title = bubble.title.replace("Notice", ask.kind.capitalize(), 1)
             if ask.result:
                 bubble.result, bubble.buttons = ask.result, []
-        yield bubble
+            elif ask.cut_off:
+                bubble.dead_buttons = True
+                bubble.remark = bubble.remark or _CUT_OFF
+        arrived = sum(map(bool, row.message_ids))
+        yield from _part_bubbles(bubble, row) if 0 < arrived < len(row.parts) else [bubble]
+
+
+def _part_bubbles(whole: Bubble, row: DeliveryRow) -> Iterator[Bubble]:
+    """Yield a bubble for each part of a send of which only some parts have arrived."""
+    channel = channel_descriptors().get(row.target.partition(":")[0])
+    done = len(row.message_ids)
+    for index, part in enumerate(row.parts):
+        text, name = channel.part_as_shown(part) if channel else (part.get("text", ""), None)
+        tone, remark = whole.tone, whole.remark
+        if index < done:
+            tone, remark = _ARRIVED if row.message_ids[index] else _DELIVERY_REMARKS["unknown"]
+        elif index > done:
+            remark = "Not sent" if row.settled_at else _DELIVERY_REMARKS["pending"][1]
+        file = next((file for file in whole.files if file.name == name), ShownFile(name or ""))
+        is_last = index == len(row.parts) - 1
+        yield replace(
+            whole,
+            key=f"{whole.key}-part-{index + 1}",
+            title=f"{whole.title}, part {index + 1} of {len(row.parts)}",
+            body=as_paragraph(text),
+            message_ids=row.message_ids[index : index + 1],
+            files=[replace(file, caption="")] if name else [],
+            buttons=whole.buttons if is_last else [],
+            result=whole.result if is_last else None,
+            earlier_versions=[],
+            tone=tone,
+            remark=remark,
+        )
 
 
 def _input_bubble(row: InboxRow) -> Bubble:
@@ -153,15 +204,20 @@ def _input_bubble(row: InboxRow) -> Bubble:
         for number, attachment in enumerate(details.get("attachments", ()))
     ]
     from_person = row.kind not in ("event", "job")
+    meta = details.get("meta", {}) if from_person else {}  # An event's is whatever its source sent.
+    is_markdown = row.kind == "message" and details.get("formatted")
     return Bubble(
         key=f"input-{row.id}",
+        chat=row.conversation,
         ours=False,
         at=row.received_at,
         title=(from_person and row.sender)
         or f"{row.kind.capitalize()} from {row.sender or row.source}",
-        body=Markup("<p>{}</p>").format(prose(typed(row))) if row.text else Markup(),
+        body=as_html(row.text) if is_markdown else as_paragraph(typed(row)),
         message_ids=[details.get("message_id")],
-        quote=details.get("quote"),
+        quote=as_html(details["quote"]) if details.get("quote") else None,
+        quoted_sender=meta.get("reply_to_sender"),
+        forwarded_from=meta.get("forwarded_from"),
         files=files,
         edited=bool(details.get("edited")),
         job=row.job,
@@ -181,6 +237,7 @@ def _delivery_bubble(row: DeliveryRow, title: str) -> Bubble:
     ]
     return Bubble(
         key=f"said-{row.id}",
+        chat=row.target,
         ours=True,
         at=row.confirmed_at or row.created_at,
         title=title,
@@ -199,20 +256,18 @@ def _requests_by_delivery(detail: TurnDetail) -> dict[int, _Request]:
     No record links the two, so each is matched to the next notice that starts with its text.
     """
     answers = {event.data["id"]: event.data for event in detail.events_of(TurnEventKind.ANSWERED)}
-    endings = detail.events_of(TurnEventKind.RESTARTED, TurnEventKind.ENDED)
-    last_ending = max((event.id for event in endings), default=0)
+    last_restart = max((event.id for event in detail.events_of(TurnEventKind.RESTARTED)), default=0)
     notices = [row for row in detail.deliveries if row.intent == "notice"]
     requests: dict[int, _Request] = {}
     for event in detail.events_of(TurnEventKind.ASKED):
         asked, is_approval = event.data, event.data["kind"] == "approval"
-        result: str | None
-        if asked["id"] in answers:
-            result = _describe_answer(answers[asked["id"]], is_approval)
-        else:  # A crash ends an approval without a record.
-            result = "Expired" if is_approval and last_ending > event.id else None
+        answer = answers.get(asked["id"])
+        result = _describe_answer(answer, is_approval) if answer else None
+        # A question can outlive its turn, but an approval that did was left open by a crash.
+        is_over = last_restart > event.id or (is_approval and bool(detail.turn.ended_at))
         for row in notices:
             if row.id > max(requests, default=0) and row.text.startswith(asked["text"]):
-                requests[row.id] = _Request(asked["kind"], result)
+                requests[row.id] = _Request(asked["kind"], result, is_over or not detail.bot_runs)
                 break
     return requests
 

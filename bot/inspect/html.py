@@ -11,12 +11,18 @@ from ..channels.markdown.spans import Span
 from ..formatting import prose
 
 _STYLES = {"bold": "b", "italic": "i", "strikethrough": "s", "code": "code"}
+_LONG_WORD = 16
 
 
 def as_html(source: str) -> Markup:
     if (tokens := rendering.parse(source)) is None:
-        return Markup("<p>{}</p>").format(prose(source))
+        return as_paragraph(source)
     return Markup().join(map(_block, tokens))
+
+
+def as_paragraph(text: str) -> Markup:
+    """Render text that is not Markdown."""
+    return Markup("<p>{}</p>").format(prose(text)) if text else Markup()
 
 
 def as_plain(source: str) -> str:
@@ -42,12 +48,19 @@ def _block(token: Token) -> Markup:
 
 
 def _table(rows: Sequence[Sequence[str]]) -> Iterator[Markup]:
-    yield Markup('<div class="wide" tabindex="0"><table>')
+    yield Markup('<div class="wide" tabindex="0" dir="auto"><table>')
     for number, row in enumerate(rows):
-        cell = Markup("<td>{}</td>" if number else "<th>{}</th>")
-        cells = (cell.format(_inline(parser.inline(text))) for text in row)
+        cells = (_cell("td" if number else "th", text) for text in row)
         yield Markup("<tr>{}</tr>").format(Markup().join(cells))
     yield Markup("</table></div>")
+
+
+def _cell(tag: str, source: str) -> Markup:
+    """Render a table's cell. Only a very long word may be broken, so that short ones stay whole."""
+    has_long_word = any(len(word) > _LONG_WORD for word in source.split())
+    return Markup('<{0} class="{1}">{2}</{0}>').format(
+        tag, "long" if has_long_word else "", _inline(parser.inline(source))
+    )
 
 
 def _inline(tokens: Sequence[Token]) -> Markup:

@@ -1,6 +1,7 @@
 """Handles the inspection page's requests: the list, one turn or input, the jobs and the charts."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -12,16 +13,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from .. import formatting
+from ..runtime.store.reports import people
 from ..runtime.store.reports.history import OUTCOMES, Filter, History, UnknownTurn
 from ..runtime.store.reports.stats import stats
 from ..runtime.store.reports.unassigned import unassigned_inputs
-from ..runtime.store.tables import BackgroundRow, JobRow
 from ..runtime.utils.clock import from_timestamp
 from ..runtime.utils.console import visible
 from ..runtime.utils.errors import LastwordError
-from . import query, rows
+from . import jobs, query, rows
 from .charts import charts
-from .chat import bubbles, unassigned_bubbles
+from .chat import chats, unassigned_bubbles
 from .photos import photo
 from .summary import verdict
 from .text_output import describe_outcome
@@ -54,6 +55,7 @@ class Pages:
             f"{{table:inputs|sends}}/{_ID}/photos/{{number:[0-9]{{1,4}}}}": self._photo,
             "jobs": self._jobs,
             "stats": self._stats,
+            "alive": self._alive,
         }
         return [
             *(web.get(self._root + path, _in_thread(page)) for path, page in pages.items()),
@@ -80,6 +82,7 @@ class Pages:
             form=query.form_of(request),
             linked=query.LINKED,
             outcomes=OUTCOMES,
+            people=people.senders(self._history.path, also=wanted.person),
             periods=sorted({*_PERIODS, query.days_of(request) or _PERIODS[0]}),
             found=rows.page_of(self._history, wanted, *place),
             paged=any(place),
@@ -98,7 +101,7 @@ class Pages:
             before=before,
             after=after,
             verdict=verdict(detail),
-            bubbles=bubbles(detail, self._history),
+            chats=chats(detail, self._history),
             waterfall=waterfall(detail),
             bot_runs=detail.bot_runs,
             live=not detail.turn.ended_at
@@ -120,7 +123,7 @@ class Pages:
             "input",
             input=row,
             fate=describe_outcome(unassigned),
-            bubbles=unassigned_bubbles(unassigned),
+            chats={"Chat": unassigned_bubbles(unassigned)},
             bot_runs=self._history.bot_runs(),
             live=not row.settled_at or bool(unassigned.reply and not unassigned.reply.settled_at),
         )
@@ -133,11 +136,12 @@ class Pages:
         return web.Response(content_type=found[0], body=found[1])
 
     def _jobs(self, request: web.Request) -> web.Response:
+        number, linked = query.jobs_place_of(request)
         return self._page(
             request,
             "jobs",
-            jobs=self._history.jobs(JobRow, ended=rows.PAGE_ROWS),
-            commands=self._history.jobs(BackgroundRow, ended=rows.PAGE_ROWS),
+            found=jobs.page_of(self._history.path, number, linked, time.time()),
+            number=number,
             bot_runs=self._history.bot_runs(),
             live=True,
         )
@@ -155,7 +159,13 @@ class Pages:
             charts=charts(figures, days),
             period=period,
             periods=_PERIODS,
+            spending=people.by_person(self._history.path, time.time()),
+            bot_runs=self._history.bot_runs(),
         )
+
+    def _alive(self, request: web.Request) -> web.Response:
+        """Answer a page that does not update, so that it can tell when this server has stopped."""
+        return web.json_response({"bot_runs": self._history.bot_runs()})
 
     def _list_url(self, **filters: object) -> str:
         given = {name: value for name, value in filters.items() if value}

@@ -13,8 +13,8 @@ from ..runtime.store.reports.history import OUTCOMES, Filter, History
 from ..runtime.utils.times import machine_zone, named_zone
 
 DAY_S = 86_400
-TYPED = ("search", "conversation", "outcome", "days", "day")  # the filters that the form has
-LINKED = ("channel", "agent", "person", "job")  # the filters that only links set
+TYPED = ("search", "conversation", "outcome", "person", "days", "day")  # the form has these
+LINKED = ("channel", "agent", "job")  # the filters that only links set
 _LAST_ID = 10**18
 
 
@@ -73,6 +73,11 @@ def filter_of(request: web.Request, history: History) -> Filter:
 def place_of(request: web.Request) -> tuple[int | None, int | None]:
     """Return the ids of the turn and the input below which an older page of the list starts."""
     return _number(request, "below", _LAST_ID), _number(request, "below_input", _LAST_ID)
+
+
+def jobs_place_of(request: web.Request) -> tuple[int, int | None]:
+    """Return the number of the jobs' page, and the job that a link points to."""
+    return _number(request, "page", maximum=1_000_000) or 1, _number(request, "job", _LAST_ID)
 
 
 def _number(request: web.Request, name: str, maximum: int) -> int | None:

@@ -3,10 +3,12 @@
 from typing import Any
 
 from ..formatting import duration, one_line, person
-from ..runtime.store.reports.history import TurnSummary
+from ..runtime.store.matching import terms
+from ..runtime.store.reports.history import History, TurnSummary
 from ..runtime.store.reports.unassigned import UnassignedInput
 from ..runtime.store.tables import ApprovalRow
 from ..runtime.utils.clock import from_timestamp
+from .excerpts import of_each_term
 
 # Fixed widths, so that the lines of --follow stay under their heading.
 _LINE = "{:>7}  {:19}  {:23}  {:8}  {:>11}  {}"
@@ -35,8 +37,16 @@ def turn_line(summary: TurnSummary) -> str:
     return _LINE.format(turn.id, turn.started_at[:19], where, turn.outcome or "open", took, asked)
 
 
-def found_line(found: TurnSummary | UnassignedInput) -> str:
-    """Format one search result.
+def found_lines(found: TurnSummary | UnassignedInput, search: str, history: History) -> str:
+    """Format one search result, followed by the matches that it does not show itself."""
+    summary = _found_line(found)
+    missing = [term for term in terms(search) if not term.places(summary)]
+    fields = history.searched_fields([found.entry])[found.entry] if missing else []
+    return "\n".join([summary, *(f"{'':9}│ {match}" for match in of_each_term(fields, missing))])
+
+
+def _found_line(found: TurnSummary | UnassignedInput) -> str:
+    """Format a turn or an input.
 
     Input without a turn cannot be opened with `turns show`, so a second line says what became of
     it.

@@ -341,9 +341,8 @@ def typed(row: InboxRow) -> str:
     return f"/{row.text}" if row.kind == "command" else row.text
 
 
-def send_title(row: DeliveryRow, detail: TurnDetail) -> str:
-    title = (row.intent if row.action == "send" else row.action).replace("_", "-").capitalize()
-    return title if row.target == detail.turn.conversation else f"{title} to {row.target}"
+def kind_of_send(row: DeliveryRow) -> str:
+    return (row.intent if row.action == "send" else row.action).replace("_", "-").capitalize()
 
 
 def _input(row: InboxRow, at: float, how: str) -> TimelineEntry:
@@ -371,7 +370,9 @@ def _send(row: DeliveryRow, detail: TurnDetail) -> TimelineEntry:
     end = from_timestamp(row.settled_at) if row.settled_at else None
     asked = (event.data["text"] for event in detail.events_of(TurnEventKind.ASKED))
     text = "" if row.intent == "notice" and row.text in asked else row.text  # shown with the ask
-    start, title = from_timestamp(row.created_at), send_title(row, detail)
+    start, title = from_timestamp(row.created_at), kind_of_send(row)
+    if row.target != detail.turn.conversation:
+        title += f" to {row.target}"
     return TimelineEntry(
         "send", start, end, title, note, text, tone, key=f"send-{row.id}", is_prose=True
     )

@@ -15,6 +15,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session, create_engine
 
 from ..utils.errors import LastwordError
+from .matching import fold, matches
 
 Mode = Literal["ro", "rw", "rwc"]  # SQLite's modes: read, read and write, or also create
 
@@ -114,7 +115,7 @@ def _open_file() -> sqlite3.Connection:
     db = sqlite3.connect(uri, uri=True, timeout=busy_s, isolation_level=None)
     db.text_factory = partial(str, encoding="utf-8", errors="replace")
     db.create_function("fold", 1, _fold)
-    db.create_function("contains_words", 2, _contains_words)
+    db.create_function("matches_search", 3, matches)
     if mode != "ro":
         db.executescript(DURABILITY)
     return db
@@ -132,21 +133,9 @@ def _engine() -> Engine:
     )
 
 
-def fold(text: str) -> str:
-    """Normalize text for a case-insensitive search.
-
-    SQLite's own lower() handles only ASCII, and FTS5 stops reading at a NUL.
-    """
-    return text.casefold().replace("\0", " ")
-
-
 def _fold(raw: bytes | None) -> str | None:
     """Fold text in SQL. It takes bytes, because the driver rejects text that is not valid UTF-8."""
     return None if raw is None else fold(raw.decode(errors="replace"))
-
-
-def _contains_words(text: str, words: str) -> bool:
-    return all(word in text for word in words.split())
 
 
 def from_json(text: str) -> Any:

@@ -33,7 +33,7 @@ def json_at(column: object, path: str) -> ColumnElement[Any]:
     return case((func.json_valid(column), func.json_extract(column, path)))
 
 
-def among(column: Any, ids: Collection[int]) -> ColumnElement[bool]:
+def among(column: Any, ids: Collection[int | str]) -> ColumnElement[bool]:
     """Test a column like `in_`, but for more ids than a statement may have parameters."""
     values = func.json_each(json.dumps([*ids])).table_valued("value")
     return col(column).in_(select(values.c.value))

@@ -15,7 +15,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Integer, LargeBinary, String, case, cast, column, func, table
 from sqlmodel import Session, col, delete, insert, select
 
-from .connection import driver, fold, open_database, transaction
+from .connection import driver, open_database, transaction
+from .matching import FIELD_SEPARATOR, terms
 from .query_helpers import UNANSWERED, UNSENT, json_at
 from .tables import PRUNED, Base, DeliveryRow, InboxRow, SearchQueueRow, TurnRow
 
@@ -38,18 +39,14 @@ Entry = ColumnElement[int] | Any  # an expression for a turn's id, or minus an i
 Conditions = Callable[[Entry], Iterable[ColumnElement[bool]]]
 
 
-def _words(search: str) -> list[str]:
-    return list(dict.fromkeys(fold(search).split()))
-
-
 def find(
     db: Session, search: str, *, turns: bool, conditions_for: Conditions, limit: int | None
 ) -> list[int]:
-    """Return the ids of the newest turns, or inputs without a turn, that contain every word.
+    """Return the ids of the newest turns, or inputs without a turn, that contain every term.
 
     `conditions_for` returns any further conditions that an entry must meet.
     """
-    words = _words(search)
+    words = [word for term in terms(search) for word in term.words]
 
     def newest(entry: Entry, *conditions: ColumnElement[bool]) -> list[int]:
         query = select(entry).where(
@@ -58,19 +55,29 @@ def find(
         query = query.order_by(entry.desc() if turns else entry).limit(limit)
         return [abs(found_id) for found_id in db.exec(query)]
 
-    indexed = [*_candidates(db, words), _contains_words(_INDEX.c.text, words)]
-    found = newest(_INDEX.c.rowid, *indexed, _INDEX.c.rowid.not_in(select(_QUEUED)))
-    found += newest(_QUEUED, _exists(_QUEUED), _contains_words(_text(_QUEUED), words))
-    return sorted(found, reverse=True)[:limit]
+    rowid = _INDEX.c.rowid
+    indexed = [_matches(_INDEX.c.text, rowid, search), rowid.not_in(select(_QUEUED))]
+    found = newest(rowid, *_candidates(db, words), *indexed)
+    for number in filter(None, (term.turn for term in terms(search))):
+        found += newest(rowid, rowid == number, *indexed)  # Its text need not hold its number.
+    found += newest(_QUEUED, _exists(_QUEUED), _matches(_text(_QUEUED), _QUEUED, search))
+    return sorted(set(found), reverse=True)[:limit]
 
 
 def turn_matches(search: str) -> ColumnElement[bool]:
     """Test the turn's text without the index, for a query that has only a few turns to try."""
-    return _contains_words(_text(col(TurnRow.id)), _words(search))
+    return _matches(_text(col(TurnRow.id)), col(TurnRow.id), search)
 
 
-def _contains_words(text: ColumnElement[Any], words: list[str]) -> ColumnElement[bool]:
-    return func.contains_words(text, " ".join(words)) == 1
+def fields_of(db: Session, entries: Iterable[int]) -> dict[int, list[str]]:
+    """Return the searchable fields of each entry, as they were written."""
+    entry = func.json_each(json.dumps([*entries])).table_valued("value").c.value
+    found = db.exec(select(entry, _fields(entry)))
+    return {number: text.split(FIELD_SEPARATOR) for number, text in found}
+
+
+def _matches(text: ColumnElement[Any], entry: Entry, search: str) -> ColumnElement[bool]:
+    return func.matches_search(text, entry, search) == 1
 
 
 def _candidates(db: Session, words: list[str]) -> Iterable[ColumnElement[bool]]:
@@ -153,9 +160,14 @@ def _text(entry: Entry) -> ColumnElement[str]:
 
     It is padded at the end, so that its last character also starts a trigram.
     """
+    return func.fold(cast(_fields(entry) + "\n" * (_TRIGRAM - 1), LargeBinary))
+
+
+def _fields(entry: Entry) -> ColumnElement[str]:
+    """Return an expression that joins all of an entry's searchable fields."""
 
     def text_of(*parts: Any, where: list[Any]) -> Any:
-        lines = select(func.group_concat(_joined(*parts), "\n")).where(*where)
+        lines = select(func.group_concat(_joined(*parts), FIELD_SEPARATOR)).where(*where)
         return lines.correlate_except(*aliases).scalar_subquery()
 
     tables = Base.metadata.tables
@@ -170,7 +182,11 @@ def _text(entry: Entry) -> ColumnElement[str]:
         inbox.c.dropped,
     ]
     input_fields += [_list_text(inbox.c.details, "$.attachments", "name", "transcript", "problem")]
-    input_fields += [json_at(inbox.c.details, "$.meta.chat_title")]
+    input_fields += [
+        "@" + cast(json_at(inbox.c.details, "$.username"), String),
+        json_at(inbox.c.details, "$.meta.chat_title"),
+        json_at(inbox.c.details, "$.meta.forwarded_from"),
+    ]
     delivery_fields = [delivery.c.text, delivery.c.error, _list_text(delivery.c.details, "$.files")]
     of_turn = _joined(
         text_of(turn.c.conversation, turn.c.error, where=[turn.c.id == entry]),
@@ -181,8 +197,7 @@ def _text(entry: Entry) -> ColumnElement[str]:
         text_of(inbox.c.conversation, *input_fields, where=[inbox.c.id == -entry]),
         text_of(*delivery_fields, where=[inbox.c.id == -entry, delivery.c.id == inbox.c.reply_id]),
     )
-    whole = case((entry > 0, of_turn), else_=of_input) + "\n" * (_TRIGRAM - 1)
-    return func.fold(cast(whole, LargeBinary))
+    return case((entry > 0, of_turn), else_=of_input)
 
 
 def _list_text(details: Any, path: str, *keys: str) -> Any:
@@ -191,10 +206,10 @@ def _list_text(details: Any, path: str, *keys: str) -> Any:
     value = items.c.value
     folder = func.rtrim(value, func.replace(value, "/", ""))
     parts = [json_at(value, f"$.{key}") for key in keys] or [func.replace(value, folder, "")]
-    found = select(func.group_concat(_joined(*parts), "\n")).select_from(items)
+    found = select(func.group_concat(_joined(*parts), FIELD_SEPARATOR)).select_from(items)
     return found.correlate_except(items).scalar_subquery()
 
 
 def _joined(*parts: Any) -> ColumnElement[str]:
     texts = (func.coalesce(part, "", type_=String) for part in parts)
-    return reduce(lambda text, more: text + "\n" + more, texts)
+    return reduce(lambda text, more: text + FIELD_SEPARATOR + more, texts)

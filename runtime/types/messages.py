@@ -144,6 +144,8 @@ class Inbound:
     # It was sent together with the previous message, so the two get one answer.
     continues: bool = False
     unknown_command: str | None = None  # "name arguments" if the text looks like an unknown command
+    username: str | None = None  # the sender's handle without its "@", for the search
+    formatted: bool = False  # the sender used formatting, which `text` has as Markdown
     # The engine sets the remaining fields.
     skill: str | None = None  # the skill that the text invokes
     review: str | None = None  # the arguments of /review

@@ -3,6 +3,9 @@
 import json
 import sqlite3
 from contextlib import closing
+from importlib.resources import files
+from runpy import run_path
+from unittest.mock import patch
 
 import pytest
 
@@ -33,8 +36,8 @@ def test_search_finds_text_in_every_field(records, lastword, indexed):
     records.turn("Why did the nightly backup fail?", "磁盘已满", age=98)
     records.turn('Die Straße is 100% "zu"\0after', conversation="telegram:-1002/7", age=97)
     failed = records.turn(outcome="failed", error="usage limit", age=96)
-    files = {"files": ["/home/outgoing/1/chart.png"]}
-    records.send(turn_id=failed, state="failed", error="Chat_restricted", details=files)
+    sent = {"files": ["/home/outgoing/1/chart.png"]}
+    records.send(turn_id=failed, state="failed", error="Chat_restricted", details=sent)
     reply = records.send("Dropped 1 waiting message.", intent="notice")
     records.input("and the logs?", sender="Zoë", reply_id=reply, settled_at=records.ago(1))
     if indexed:
@@ -55,6 +58,13 @@ def test_search_finds_text_in_every_field(records, lastword, indexed):
         "usage chat_restricted": [4],
         "chart.png": [4],
         "zoË": ["and the logs?"],
+        "zoe": ["and the logs?"],
+        "“nightly backup”": [2],
+        '"backup nightly"': [],
+        '"fail? ada"': [],  # The sender's name is another field.
+        "#2": [2],
+        "#2 strasse": [],
+        "\u0301": [],
         "dropped": ["and the logs?"],
         "the": [2, "and the logs?"],
         "outgoing": [],
@@ -70,6 +80,7 @@ def test_search_finds_text_in_every_field(records, lastword, indexed):
     assert "Позвони" not in lastword("turns", "--search", "e", "--outcome", "failed")
     assert "no turn" in (said := lastword("search", "the", "logs"))
     assert "The bot replied “Dropped 1 waiting message.”" in said
+    assert lastword("search", "chart").endswith("│ chart.png\n")
     assert "give a word" in lastword("search", " ", exit_code=2)
 
 
@@ -80,6 +91,23 @@ def test_an_entry_that_changes_after_indexing_is_found_once(records, lastword):
     assert found(lastword, "deploy") == found(lastword, "late") == [1]
     index(records)
     assert found(lastword, "deploy") == found(lastword, "late") == [1]
+
+
+def test_an_index_of_an_earlier_release_is_rebuilt_and_keeps_no_old_terms(records, lastword):
+    records.turn("Zoë didn’t call", age=40 * DAY)
+    index(records)
+    records.sql("UPDATE search_index SET text = 'zoë didn’t call'")  # as 0.2.0 folded it
+    with closing(sqlite3.connect(records.path)) as db, db:
+        [migration] = files("lastword.migrations.versions").glob("*_fold_accents.py")
+        with patch("alembic.op.execute", db.execute):
+            run_path(str(migration))["upgrade"]()
+
+    assert found(lastword, "zoe", "didn't") == [1]
+    index(records)
+    assert found(lastword, "zoe", "didn't") == [1]
+    lastword("prune", "--older-than", "30d")
+    assert records.sql("SELECT * FROM search_terms") == []
+    assert "oë".encode() not in records.path.read_bytes()
 
 
 def test_follow_applies_the_search_filter(records):

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from ...runtime.types.channel import Channel
+from ...runtime.types.channel import Channel, Part
 from ...runtime.types.messages import Address
 from ...runtime.utils.errors import MissingExtra
 from ...runtime.utils.home import Home
@@ -32,6 +32,9 @@ class MatrixDescriptor(ChannelDescriptor[MatrixOptions]):
         from .channel import MatrixChannel
 
         return MatrixChannel(options, home.channel(NAME))
+
+    def part_as_shown(self, part: Part) -> tuple[str, str | None]:
+        return part.get("content", {}).get("body", ""), part.get("name")
 
     def allowlist(self, options: MatrixOptions) -> Channel:
         return AllowlistChannel(NAME, ADDRESS_FORM, options.allow_users, options.allow_rooms)

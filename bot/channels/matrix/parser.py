@@ -135,6 +135,7 @@ class EventParser:
             kind=Kind.COMMAND if command else Kind.MESSAGE,
             text=command or body or text,
             edited=edited,
+            formatted="formatted_body" in content,
             unknown_command=unknown_command(body, self._host.commands, _PREFIXES),
             attachments=files + inbound.attachments,
             gather_s=GATHER_S if files else 0,

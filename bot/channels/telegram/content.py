@@ -32,6 +32,12 @@ def text(message: Message) -> str:
     return "\n".join(filter(None, (_describe_special_content(message), written, blocks)))
 
 
+def is_formatted(message: Message) -> bool:
+    """Return whether `text` adds Markdown to this message. A mention or a command gets none."""
+    entities = message.entities or message.caption_entities
+    return "rich_message" in message.api_kwargs or any(_markers(it, "")[0] for it in entities)
+
+
 def markdown(plain: str, entities: Sequence[MessageEntity]) -> str:
     """Convert text and its Telegram entities to Markdown."""
     if not entities:

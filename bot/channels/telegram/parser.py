@@ -162,6 +162,8 @@ class UpdateParser:
             addressed=addressed,
             edited=bool(update.edited_message),
             unknown_command=self._unknown_command(message, text),
+            username=user.username,
+            formatted=content.is_formatted(message),
             attachments=files,
             gather_s=GATHER_S if has_more and update.message and is_for_agent else 0,
             meta=_location_meta(address, user) | _message_meta(update, message),

@@ -1,4 +1,4 @@
-// Keeps the page current for as long as the server marks it as live, and says when it cannot.
+// Keeps the page current for as long as the server marks it as live, and says when the server is gone.
 
 import { update } from "./patch.js";
 
@@ -7,6 +7,7 @@ const SLOW_MS = 3000;
 const GIVE_UP_MS = 30000;
 const AGAIN = "Run “lastword inspect” again, and open the link that it prints.";
 const content = document.getElementById("content");
+const root = document.querySelector(".brand").pathname;
 const offline = document.getElementById("offline");
 
 function warn(cause) {
@@ -14,21 +15,40 @@ function warn(cause) {
   if (offline.textContent !== text) offline.textContent = text;
 }
 
-async function refresh() {
+// Fetch a page, hand it to `use`, and say so if the server does not give it.
+async function ask(url, use) {
   const hangs = `Its server does not answer. If that lasts, stop it. ${AGAIN}`;
   const slow = setTimeout(warn, SLOW_MS, hangs);
   try {
-    const response = await fetch(location.href, { signal: AbortSignal.timeout(GIVE_UP_MS) });
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    const fresh = page.getElementById("content");
-    if (response.ok) update(content, fresh);
-    warn(response.ok ? "" : (fresh?.querySelector(".empty").textContent ?? `Its link is no longer good. ${AGAIN}`));
+    const response = await fetch(url, { signal: AbortSignal.timeout(GIVE_UP_MS) });
+    const text = await response.text();
+    if (response.ok) use(text);
+    warn(response.ok ? "" : (contentOf(text)?.querySelector(".empty").textContent ?? `Its link is no longer good. ${AGAIN}`));
   } catch (error) {
     warn(error.name === "TimeoutError" ? hangs : `Its server has stopped. ${AGAIN}`);
   } finally {
     clearTimeout(slow);
   }
 }
+
+function contentOf(html) {
+  return new DOMParser().parseFromString(html, "text/html").getElementById("content");
+}
+
+function refresh() {
+  return ask(location.href, (html) => update(content, contentOf(html)));
+}
+
+function checkServer() {
+  const noBot = document.getElementById("no-bot");
+  return ask(`${root}alive`, (json) => noBot?.toggleAttribute("hidden", JSON.parse(json).bot_runs));
+}
+
+// A day and a period both limit the time, so choosing one drops the other.
+addEventListener("change", ({ target }) => {
+  const other = target.form?.elements[{ day: "days", days: "day" }[target.name]];
+  if (other && target.value) other.value = "";
+});
 
 // After Back, a browser puts back what was typed, although the list is not filtered by it.
 addEventListener("pageshow", () => document.querySelector("form")?.reset());
@@ -37,11 +57,11 @@ addEventListener("pageshow", () => document.querySelector("form")?.reset());
 const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 const cookie = `zone=${encodeURIComponent(`${zone} ${-new Date().getTimezoneOffset()}`)}`;
 if (!document.cookie.split("; ").includes(cookie)) {
-  document.cookie = `${cookie}; path=${document.querySelector(".brand").pathname}; SameSite=Strict`;
+  document.cookie = `${cookie}; path=${root}; SameSite=Strict`;
   if (content.dataset.zone && content.dataset.zone !== zone) await refresh();
 }
 
-while (content.hasAttribute("data-live")) {
+while (true) {
   await new Promise((resolve) => setTimeout(resolve, EVERY_MS));
-  if (!document.hidden) await refresh();
+  if (!document.hidden) await (content.hasAttribute("data-live") ? refresh() : checkServer());
 }

@@ -37,7 +37,7 @@ function isInUse(row) {
 
 function patch(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.data !== fresh.data) old.data = fresh.data;
+    if (old.data !== fresh.data) patchText(old, fresh.data);
     return;
   }
   for (const name of old.getAttributeNames()) {
@@ -47,6 +47,20 @@ function patch(old, fresh) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
   patchChildren(old, fresh);
+}
+
+// Replace only the characters that differ, because setting a node's whole text drops its selection.
+function patchText(node, text) {
+  const old = node.data;
+  const most = Math.min(old.length, text.length);
+  let start = 0;
+  let end = 0;
+  while (start < most && old[start] === text[start]) start++;
+  while (end < most - start && old.at(-1 - end) === text.at(-1 - end)) end++;
+  const added = text.slice(start, text.length - end);
+  // In two steps, so that a selection that ends among the old characters ends after the new ones.
+  node.insertData(start, added);
+  node.deleteData(start + added.length, old.length - start - end);
 }
 
 function patchChildren(old, fresh) {

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import ColumnElement, case, exists, func
 from sqlmodel import Session, col, select
@@ -17,10 +17,8 @@ from .. import search
 from ..connection import open_database
 from ..query_helpers import NO_QUESTION, among, json_at
 from ..schema import require_current
-from ..tables import BackgroundRow, DeliveryRow, InboxRow, JobRow, TurnEventRow, TurnRow
+from ..tables import DeliveryRow, InboxRow, TurnEventRow, TurnRow
 from ..timeline import TurnEventKind
-
-JobTable = TypeVar("JobTable", bound=JobRow | BackgroundRow)
 
 OUTCOMES = ("answered", "silent", "stopped", "failed", "open")
 LAST_ID = 2**63 - 1
@@ -46,7 +44,7 @@ class Filter:
     outcome: str | None = None  # one of OUTCOMES
     since: float | None = None
     until: float | None = None
-    search: str | None = None  # words, or parts of words, in any order and any case
+    search: str | None = None  # parts of words, and phrases in quotes, in any order
     below: int | None = None  # an id, for paging
     above: int | None = None
     among: frozenset[int] | None = None
@@ -71,6 +69,13 @@ class TurnSummary:
     input: str | None
     last_word: str | None
     gist: str | None  # the input's text, or else a voice note's words or a file's name
+    formatted: bool | None  # whether that text is Markdown
+    forwarded_from: str | None
+
+    @property
+    def entry(self) -> int:
+        """Its number in the search index."""
+        return self.turn.id
 
     def as_json(self) -> dict[str, Any]:
         previews = {"sender": self.sender, "input": self.input, "last_word": self.last_word}
@@ -135,7 +140,9 @@ class History:
         )
         sender = inputs.with_only_columns(func.coalesce(InboxRow.sender, InboxRow.source))
         text = inputs.with_only_columns(func.substr(InboxRow.text, 1, _PREVIEW_CHARS))
-        previews = (sender, text, last_word, inputs.with_only_columns(INPUT_PREVIEW))
+        paths = ("$.formatted", "$.meta.forwarded_from")
+        more = (INPUT_PREVIEW, *(json_at(InboxRow.details, path) for path in paths))
+        previews = (sender, text, last_word, *map(inputs.with_only_columns, more))
         query: Select[*tuple[Any, ...]] = Select(
             TurnRow, *(preview.limit(1).scalar_subquery() for preview in previews)
         )
@@ -218,12 +225,27 @@ class History:
             deliveries = [row for row in db.exec(sent) if set(message_ids) & set(row.message_ids)]
             return [*_in_order(db.exec(received).all()), *deliveries]
 
-    def jobs(self, table: type[JobTable], *, ended: int) -> list[JobTable]:
-        """Return all pending jobs or background commands, and then the last `ended` of the rest."""
-        rows = select(table).order_by(col(table.id).desc())
-        is_open = col(table.ended_at).is_(None)
+    def said_during(self, turn: TurnRow) -> tuple[list[InboxRow], list[DeliveryRow]]:
+        """Return what was said while the turn was open, but belongs to no turn.
+
+        That is each notice in or about its chat, and the commands and messages that a notice answers.
+        """
+        chat = turn.conversation
+        here = (col(DeliveryRow.target) == chat) | (col(DeliveryRow.about) == chat)
         with open_database(self.path) as db:
-            return [*db.exec(rows.where(is_open)), *db.exec(rows.where(~is_open).limit(ended))]
+            notices = _during(db, turn, DeliveryRow, DeliveryRow.created_at)
+            sent = db.exec(notices.where(here, DeliveryRow.action == "send")).all()
+            own = select(DeliveryRow.id).where(DeliveryRow.turn_id == turn.id)
+            answered = _during(db, turn, InboxRow, InboxRow.received_at).where(
+                among(InboxRow.reply_id, [*(row.id for row in sent), *db.exec(own)]),
+                col(InboxRow.kind).in_(["message", "command"]),
+            )
+            return [*db.exec(answered)], [*sent]
+
+    def searched_fields(self, entries: Collection[int]) -> dict[int, list[str]]:
+        """Return the texts that a search reads, by a turn's id or minus an input's."""
+        with open_database(self.path) as db:
+            return search.fields_of(db, entries)
 
     def has_conversation(self, address: str) -> bool:
         return bool(self._ids(Filter(address), limit=1))
@@ -302,6 +324,23 @@ def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
         yield turn > wanted.above
     if wanted.among is not None:
         yield turn.in_(wanted.among)
+
+
+def _during(db: Session, turn: TurnRow, table: Any, written_at: Any) -> Any:
+    """Select the rows without a turn that were written while this turn was open.
+
+    Their times have no index, but ids rise with time. So the search for the first and the last id
+    starts at one of the turn's own rows.
+    """
+    ids = select(table.id).limit(1)
+    own = db.exec(ids.where(table.turn_id == turn.id).order_by(table.id)).first()
+    earlier = ids.where(table.id <= (own or LAST_ID), written_at < turn.started_at)
+    before = db.exec(earlier.order_by(table.id.desc())).first() or 0
+    rows = select(table).where(table.turn_id.is_(None), table.id > before)
+    if turn.ended_at:
+        later = ids.where(table.id > before, written_at > turn.ended_at).order_by(table.id)
+        rows = rows.where(table.id < (db.exec(later).first() or LAST_ID))
+    return rows
 
 
 def _in_order(rows: Sequence[Any]) -> tuple[Any, ...]:

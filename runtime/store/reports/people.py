@@ -9,10 +9,12 @@ from sqlmodel import Session, col, func, select
 from ...utils.clock import to_timestamp
 from ...utils.prices import cost_usd
 from ..connection import open_database
+from ..matching import fold
 from ..schema import require_current
-from ..tables import ApprovalRow, ModelSpendingRow, SpendingRow
+from ..tables import ApprovalRow, InboxRow, ModelSpendingRow, SpendingRow
 
 DAYS = 30
+_RECENT_INPUTS = 5000
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +72,15 @@ def spending(
         for who, rows in days.items()
     }
     return dict(sorted(by_id.items(), key=lambda item: -item[1].last_30_days.total))
+
+
+def senders(database: Path, also: str | None) -> dict[str, str | None]:
+    """Return the name of each person who has written lately, and of `also`, by their id."""
+    latest = select(InboxRow.person, InboxRow.sender).order_by(col(InboxRow.id).desc())
+    with open_database(database) as db:
+        recent = db.exec(latest.limit(_RECENT_INPUTS)).all()
+    names = {person: name for person, name in [(also, None), *reversed(recent)] if person}
+    return dict(sorted(names.items(), key=lambda item: fold(item[1] or item[0])))
 
 
 def first_day(now: float) -> str:

@@ -25,6 +25,11 @@ class UnassignedInput:
     reply: DeliveryRow | None
     gist: str
 
+    @property
+    def entry(self) -> int:
+        """Its number in the search index."""
+        return -self.input.id
+
     def as_json(self) -> dict[str, Any]:
         return fields(self.input) | {"reply": fields(self.reply) if self.reply else None}
 

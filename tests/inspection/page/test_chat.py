@@ -175,7 +175,8 @@ async def test_an_expired_approval_a_stop_and_a_dropped_message_are_shown(bot, o
 
     assert await page.locator(".result").all_inner_texts() == ["Expired"]
     assert await page.locator(".buttons").count() == 0
-    assert await page.locator(".theirs .text").all_inner_texts() == ["Build", "/stop"]
+    said = await page.locator(".theirs .text").all_inner_texts()
+    assert said == ["Build", "/new", "And the invoices?", "/stop"]
 
     await page.goto("./")
     await search(page, "invoice")

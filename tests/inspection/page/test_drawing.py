@@ -104,3 +104,43 @@ async def test_every_page_fits_in_light_and_dark(page, records, viewport):
 
     (paper, ink), (night, chalk) = await brightness("light"), await brightness("dark")
     assert min(paper, chalk) > 200 and max(ink, night) < 50
+
+
+TABLES = f"""\
+| Host | State | Cause |
+|---|---|---|
+| db-1 | down | {"The disk filled up during the nightly backup. " * 3} |
+| db-2 | up | /var/lib/{"postgresql/" * 8} |
+
+| שם | מצב | Size |
+|---|---|---|
+| גיבוי לילי | נכשל בגלל דיסק מלא | 41 GB |
+| nginx | תקין | 2 |
+"""
+
+
+async def test_tables_wrap_and_keep_their_values_under_their_headings(page, records):
+    records.turn(said=TABLES)
+    await page.goto("turns/1")
+    english, hebrew = await page.locator(".text .wide").all()
+
+    edges = """(table, side) => [...table.firstChild.rows].map(row => [...row.cells].map(it => {
+        const range = document.createRange();
+        range.selectNodeContents(it);
+        return Math.round(range.getBoundingClientRect()[side]);
+    }))"""
+    for table, side in ((english, "left"), (hebrew, "right")):
+        assert await table.evaluate("it => it.scrollWidth <= it.clientWidth")
+        headings, *rows = await table.evaluate(edges, side)
+        assert rows == [headings, headings]
+        assert headings == sorted(headings, reverse=side == "right")
+
+
+async def test_the_page_explains_final_and_released(page, records):
+    records.turn()
+    for path in ("stats", "turns/1"):
+        await page.goto(path)
+        await page.get_by_text("What do “final” and “released” mean?").click()
+        for term, words in (("Final", "The model's answer"), ("Released", "the final arrived")):
+            meaning = page.locator(f"#terms dt:text-is('{term}') + dd")
+            assert await meaning.is_visible() and words in await meaning.inner_text()

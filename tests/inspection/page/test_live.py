@@ -8,6 +8,7 @@ from playwright.async_api import expect
 from lastword.testing import Gate, final, shell
 from tests.events.helpers import leave_running
 from tests.inspection.browser import DESKTOP, PHONE, follow
+from tests.inspection.records import DAY
 
 pytestmark = [pytest.mark.asyncio(loop_scope="session"), pytest.mark.slow]
 
@@ -144,3 +145,50 @@ async def test_a_failure_of_the_pages_server_is_shown_on_the_page(page, records)
     await page.server.aclose()
     await page.unroute_all()
     await says("Its server has stopped. Run “lastword inspect” again")
+
+
+@pytest.mark.parametrize(
+    ("path", "selector"),
+    [("turns/1", "header .verdict"), ("turns/1", ".tool .step"), ("./", "#turn-1 .soft bdi")],
+    ids=["status", "command", "list"],
+)
+async def test_selected_text_stays_while_its_clock_runs(page, records, path, selector):
+    turn = records.turn(outcome=None, age=3)
+    records.event(turn, "step.started", age=2, id="1", kind="command", text="make test")
+    with records.bot():
+        await page.goto(path)
+        text = page.locator(selector)
+        # As a drag with the mouse does, this puts both ends inside of text nodes.
+        await text.evaluate("""element => {
+            const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT), nodes = [];
+            for (let node; (node = walker.nextNode()); ) if (node.data.trim()) nodes.push(node);
+            getSelection().setBaseAndExtent(nodes[0], 1, nodes.at(-1), nodes.at(-1).length);
+        }""")
+        for _ in range(2):
+            await expect(text).not_to_have_text(await text.text_content())
+
+        selected, whole = await text.evaluate("it => [getSelection().toString(), it.innerText]")
+        assert selected.split() == whole.strip()[1:].split()
+
+
+async def test_stats_show_tokens_by_person_and_say_when_something_stops(page, records):
+    records.turn(input_tokens=1500)
+    for name, number, days, used in (
+        ("Ann", 1, 0, 1500),
+        ("Ann", 1, 3, 500),
+        ("Gus", 2, 3, 9000),
+    ):
+        who = {"person": f"telegram:{number}", "name": name}
+        records.insert("spending", day=records.ago(days * DAY)[:10], input_tokens=used, **who)
+    with records.bot():
+        await page.goto("stats")
+        await expect(page.locator("#no-bot")).to_be_hidden()
+    rows = await page.get_by_label("By person").locator("tr").all_inner_texts()
+    assert [" ".join(row.split()) for row in rows[1:]] == [
+        "Gus telegram:2 0 9k",
+        "Ann telegram:1 1.5k 2k",
+    ]
+
+    await expect(page.locator("#no-bot")).to_be_visible()
+    await page.server.aclose()
+    await expect(page.get_by_role("status")).to_contain_text("Its server has stopped")
