@@ -71,7 +71,8 @@ def _describe(row: JobRow, last_turn: TurnRow | None, now: float) -> ShownJob:
             return ShownJob(row, rule, "overdue", "warn", f"It is {format_duration(late)} late.")
         wait = format_duration(-late)
     if last_turn and last_turn.outcome == "failed" and row.outcome != "cancelled":
-        problem = f"Its last turn failed: {last_turn.error or 'no cause was recorded'}"
+        cause = (last_turn.error or "no cause was recorded").rstrip(".")
+        problem = f"Its last turn failed: {cause}."
         return ShownJob(row, rule, "failed", "bad", problem, wait, last_turn.id)
     tone = "silent" if row.ended_at else "open"
     return ShownJob(row, rule, row.outcome or "scheduled", tone, ahead=wait)

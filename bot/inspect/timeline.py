@@ -165,7 +165,7 @@ class _TimelineBuilder:
             case TurnEventKind.RESTARTED:
                 # Nothing records the moment of a kill, so work counts only up to its last record.
                 self._cut_off(self._last_record)
-                title, note = _INTERRUPTIONS[kind], "down since some time after its last record"
+                title, note = _INTERRUPTIONS[kind], "counted from the turn's last record"
                 self._entries.append(TimelineEntry("down", self._last_record, at, title, note))
             case TurnEventKind.QUEUED:
                 title = "Waited for a worker"

@@ -228,7 +228,7 @@ class History:
     def said_during(self, turn: TurnRow) -> tuple[list[InboxRow], list[DeliveryRow]]:
         """Return what was said while the turn was open, but belongs to no turn.
 
-        That is each notice in or about its chat, and the commands and messages that a notice answers.
+        That is each notice in or about its chat, and each command or message that got a notice.
         """
         chat = turn.conversation
         here = (col(DeliveryRow.target) == chat) | (col(DeliveryRow.about) == chat)

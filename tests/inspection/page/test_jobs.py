@@ -52,7 +52,7 @@ async def test_jobs_are_in_order_of_time_and_say_what_went_wrong(page, records):
             (far, "Once, 200 d after it was set"),
             (late, "It is 2 h late."),
             (weekly, "At 09:00 on Monday through Friday"),
-            (weekly, f"Its last turn failed: usage limit See turn {turn}"),
+            (weekly, f"Its last turn failed: usage limit. See turn {turn}"),
             (dropped, "Its person or chat was removed."),
         ):
             await expect(page.locator(f"#job-{job}")).to_contain_text(words)
