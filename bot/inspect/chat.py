@@ -22,6 +22,7 @@ _DELIVERY_REMARKS = {
     "unknown": ("warn", "May not have arrived"),
     "failed": ("bad", "Not delivered"),
 }
+_INPUT_MODES = {"goes_ahead": "go ahead", "planning": "plan only", "queued": "queued"}
 _ARRIVED = ("good", "Arrived")
 _CUT_OFF = "Cut off when the bot stopped. It can no longer be answered."
 
@@ -58,6 +59,7 @@ class Bubble:
     remark: str = ""
     tone: str = "plain"
     job: int | None = None
+    mode: str = ""  # how the person asked for it to be run
     earlier_turn: int | None = None  # the turn that owns the message, if this one only changed it
 
 
@@ -90,7 +92,7 @@ def _bubbles(detail: TurnDetail, history: History) -> list[Bubble]:
             _edit(old, new.body)
         else:
             shown.append(new)
-    shown += _send_bubbles(detail)
+    shown += _send_bubbles(detail, history.has_open_plan(detail.turn))
     inputs, notices = history.said_during(detail.turn)
     shown += map(_input_bubble, inputs)
     shown += (_delivery_bubble(row, "Notice") for row in notices)
@@ -145,7 +147,7 @@ def _edit(bubble: Bubble, body: Markup) -> None:
     bubble.body, bubble.edited = body, True
 
 
-def _send_bubbles(detail: TurnDetail) -> Iterator[Bubble]:
+def _send_bubbles(detail: TurnDetail, has_open_plan: bool) -> Iterator[Bubble]:
     asked = _requests_by_delivery(detail)
     repeated = {attempt["delivery_id"] for attempt in detail.attempts if attempt["repeat"]}
     for row in detail.deliveries:
@@ -154,6 +156,8 @@ def _send_bubbles(detail: TurnDetail) -> Iterator[Bubble]:
         bubble = _delivery_bubble(row, kind_of_send(row))
         if row.id in repeated:
             bubble.remark = bubble.remark or "Marked as a possible repeat"
+        if row.intent == "final" and bubble.buttons and not has_open_plan:
+            bubble.result, bubble.buttons = "This plan is no longer open", []
         if ask := asked.get(row.id):
             bubble.title = bubble.title.replace("Notice", ask.kind.capitalize(), 1)
             if ask.result:
@@ -221,6 +225,7 @@ def _input_bubble(row: InboxRow) -> Bubble:
         files=files,
         edited=bool(details.get("edited")),
         job=row.job,
+        mode=next((mode for key, mode in _INPUT_MODES.items() if details.get(key)), ""),
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from cronsim import CronSim, CronSimError
 
 from ..runtime.store.reports import jobs as store
-from ..runtime.store.tables import BackgroundRow, JobRow, TurnRow
+from ..runtime.store.tables import RETRY_RULE, BackgroundRow, JobRow, TurnRow
 from ..runtime.utils.clock import from_timestamp
 from ..runtime.utils.times import format_duration
 from .rows import PAGE_ROWS
@@ -29,6 +29,15 @@ class ShownJob:
     problem: str = ""
     ahead: str = ""  # how long it is until a pending job is due
     failed_turn: int | None = None
+
+    @property
+    def is_retry(self) -> bool:
+        return self.row.rule == RETRY_RULE
+
+    @property
+    def has_turns(self) -> bool:
+        """Whether turns name this job. A retry's turn names the job of its original input."""
+        return not (self.is_retry or self.row.plain)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +70,11 @@ def page_of(database: Path, number: int, also: int | None, now: float) -> JobsPa
     )
 
 
+def added_by(database: Path, turn: int, now: float) -> list[ShownJob]:
+    """Return the jobs that a turn scheduled, or that try its input again."""
+    return [_describe(row, None, now) for row in store.added_by(database, turn)]
+
+
 def _describe(row: JobRow, last_turn: TurnRow | None, now: float) -> ShownJob:
     rule = _rule_in_words(row)
     if row.outcome in _PROBLEMS:
@@ -74,12 +88,16 @@ def _describe(row: JobRow, last_turn: TurnRow | None, now: float) -> ShownJob:
         cause = (last_turn.error or "no cause was recorded").rstrip(".")
         problem = f"Its last turn failed: {cause}."
         return ShownJob(row, rule, "failed", "bad", problem, wait, last_turn.id)
+    if row.rule == RETRY_RULE and not row.ended_at:
+        return ShownJob(row, rule, "paused", "warn", ahead=wait)
     tone = "silent" if row.ended_at else "open"
     return ShownJob(row, rule, row.outcome or "scheduled", tone, ahead=wait)
 
 
 def _rule_in_words(row: JobRow) -> str:
     """Say when a job runs. A rule that cannot be read is returned as it is stored."""
+    if row.rule == RETRY_RULE:
+        return "Tries again after a limit or an outage"
     kind, _, value = row.rule.partition(" ")
     with suppress(ValueError, OverflowError, CronSimError):
         match kind:

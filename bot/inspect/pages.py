@@ -102,6 +102,7 @@ class Pages:
             after=after,
             verdict=verdict(detail),
             chats=chats(detail, self._history),
+            jobs=jobs.added_by(self._history.path, detail.turn.id, detail.read_at),
             waterfall=waterfall(detail),
             bot_runs=detail.bot_runs,
             live=not detail.turn.ended_at

@@ -17,7 +17,7 @@ from .. import search
 from ..connection import open_database
 from ..query_helpers import NO_QUESTION, among, json_at
 from ..schema import require_current
-from ..tables import DeliveryRow, InboxRow, TurnEventRow, TurnRow
+from ..tables import ConversationRow, DeliveryRow, InboxRow, TurnEventRow, TurnRow
 from ..timeline import TurnEventKind
 
 OUTCOMES = ("answered", "silent", "stopped", "failed", "open")
@@ -246,6 +246,12 @@ class History:
         """Return the texts that a search reads, by a turn's id or minus an input's."""
         with open_database(self.path) as db:
             return search.fields_of(db, entries)
+
+    def has_open_plan(self, turn: TurnRow) -> bool:
+        """Return whether the turn wrote a plan that still waits for Go ahead or Drop."""
+        plan = select(json_at(ConversationRow.plan, "$.turn"))
+        with open_database(self.path) as db:
+            return db.exec(plan.where(ConversationRow.id == turn.conversation)).first() == turn.id
 
     def has_conversation(self, address: str) -> bool:
         return bool(self._ids(Filter(address), limit=1))

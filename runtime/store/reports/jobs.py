@@ -39,6 +39,11 @@ def job(database: Path, number: int) -> JobRow | None:
         return db.get(JobRow, number)
 
 
+def added_by(database: Path, turn: int) -> Sequence[JobRow]:
+    with open_database(database) as db:
+        return db.exec(select(JobRow).filter_by(turn_id=turn).order_by(col(JobRow.id))).all()
+
+
 def last_turns(database: Path, jobs: Sequence[JobRow]) -> dict[int | None, TurnRow]:
     """Return the turn that each job caused when it last fired, by the job's id."""
     keys = [f"{JOB_KEY}{job.id}:{job.fired}" for job in jobs]

@@ -1,8 +1,11 @@
 """The page lists every job by time, in words, and marks those that went wrong."""
 
+import time
+
 import pytest
 from playwright.async_api import expect
 
+from lastword.testing import final, provider_error, tool
 from tests.inspection.browser import follow
 from tests.inspection.records import CHAT, DAY, HOUR
 
@@ -56,3 +59,30 @@ async def test_jobs_are_in_order_of_time_and_say_what_went_wrong(page, records):
             (dropped, "Its person or chat was removed."),
         ):
             await expect(page.locator(f"#job-{job}")).to_contain_text(words)
+
+
+async def test_a_plan_whose_work_is_paused_at_a_limit_reads_as_it_went(bot, open_page):
+    bot.use_fake_agent()
+    bot.model.will(tool("remember", text="Likes tea"), final("First read, then write."))
+    await bot.send("/plan Rewrite the app")
+    await bot.flush()
+    page = await open_page(bot.home.database)
+    await page.goto("turns/1")
+    await expect(page.locator(".theirs .mode")).to_have_text("plan only")
+    assert await page.locator(".buttons span").all_inner_texts() == ["Go ahead", "Drop"]
+    await expect(page.locator(".tool", has_text="remember")).to_contain_text("Likes tea")
+
+    bot.model.will(provider_error("usage_limit_reached", resets_at=time.time() + 3 * HOUR))
+    await bot.press("Go ahead")
+    notice = await bot.receives("usage limit")
+    await bot.press(next(label for label in notice.buttons if label.startswith("Continue")))
+    await bot.receives("I will continue")
+    await bot.flush()
+    await page.reload()
+    await expect(page.locator(".result")).to_have_text("This plan is no longer open")
+
+    await page.goto("turns/2")
+    await expect(page.locator("#jobs")).to_contain_text("Job 1 tries this again: paused, due")
+    await follow(page, page.locator("#jobs a"))
+    await expect(page.locator("#job-1")).to_contain_text("Tries again after a limit or an outage")
+    await page.go_back()
