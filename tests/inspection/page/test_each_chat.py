@@ -7,6 +7,7 @@ from playwright.async_api import expect
 from lastword.testing import Chat, final, refusal, shell
 from tests.e2e.helpers import question
 from tests.inspection.browser import follow, listed, search
+from tests.inspection.records import Records
 
 pytestmark = [pytest.mark.asyncio(loop_scope="session"), pytest.mark.slow]
 
@@ -56,7 +57,12 @@ async def crash_during_a_question(chat):
     asked = chat.post("Add a store")
     await chat.receives("Which store?")
     await chat.until(lambda: chat.turns[-1].deliveries[-1].state == "confirmed")
-    await chat.restart(crash=True)
+    await chat.crash()
+    # The kit's crash still lets the question record its end, which a killed process cannot do.
+    Records(chat.home.database).sql(
+        "DELETE FROM turn_events WHERE kind = 'ask.closed' AND turn_id = ?", CUT_OFF
+    )
+    await chat.start()
     await chat.turn_of(asked)
 
 
