@@ -53,7 +53,7 @@ def test_a_fault_is_found_and_shrunk(template, monkeypatch):
 )
 def test_a_broken_plan_or_queue_is_found(template, monkeypatch, broken, command, found):
     sent = f"state.say_with({BOB}, command={command!r}, plan=['think 20'])"
-    steps = [START, sent, sent, f"state.say({BOB}, plan=['write'])", sent]
+    steps = [START, sent, f"state.say({BOB}, plan=['write'])", sent, sent]
     steps += ["state.wait(seconds=35)"] * 3
     assert not replay(template, steps)
     monkeypatch.setattr(f"lastword.runtime.{broken}", lambda item: None)
