@@ -143,7 +143,7 @@ class Engine:
             options=options,
             access=access,
             agents=agents,
-            agent_faults=AgentFaults(alerts, options.zone, clock),
+            agent_faults=AgentFaults(alerts, retries, options.zone, clock),
             alerts=alerts,
             approvals=approvals,
             attachments=Attachments(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 
 from .. import notices
+from ..jobs.retries import Retries
 from ..outbox.alerts import Alerts, Cause, Fault
 from ..types import agent
 from ..types.agent import AgentEvent, Failure, FailureKind
@@ -87,7 +88,8 @@ class _Streak:
 
 
 class AgentFaults:
-    def __init__(self, alerts: Alerts, zone: tzinfo, clock: Clock) -> None:
+    def __init__(self, alerts: Alerts, retries: Retries, zone: tzinfo, clock: Clock) -> None:
+        self._retries = retries
         self._zone = zone
         self._alerts = alerts
         self._clock = clock
@@ -111,7 +113,7 @@ class AgentFaults:
                 self._close(source, _ENDED_BY_A_RESPONSE, readers)
 
     def _fault_for(self, source: AgentAt, failure: Failure) -> Fault:
-        cause, kinds, resets_at = _CAUSE_BY_KIND[failure.kind], [failure.kind], failure.resets_at
+        cause, kinds = _CAUSE_BY_KIND[failure.kind], [failure.kind]
         match cause:
             case Cause.AGENT:
                 return source.cannot_start(failure.detail)
@@ -119,7 +121,7 @@ class AgentFaults:
                 # Only the agent knows how to log in. The provider's detail may quote a person.
                 advice = notices.agent_failure(replace(failure, detail=""))
                 return replace(source.fault(cause, kinds), advice=advice)
-            case Cause.USAGE_LIMIT if resets_at and resets_at > self._clock.now():
+            case Cause.USAGE_LIMIT if resets_at := self._retries.reset_time(failure):
                 when = escape_markdown(format_time(resets_at, self._zone))
                 return replace(source.fault(cause, kinds, when), ends_at=resets_at)
             case Cause.USAGE_LIMIT:
