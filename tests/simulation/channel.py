@@ -127,6 +127,9 @@ class SimulatedChannel(Channel):
 
     # Out
 
+    async def name_topic(self, address, title):
+        self._chats[chat_of(address)].titles.append(title)
+
     def split(self, outbound):
         match outbound:
             case Send(text, buttons=buttons):

@@ -50,6 +50,7 @@ class Chat:
         self.reactions = set()  # the ids of people's messages that have one
         self.typed_at = self.busy_at = self.no_member_at = -math.inf
         self.toasts = []
+        self.titles = []  # the names that the bot has offered for it
         self.fault = None
         self.fault_ends_at = -math.inf
         self.sending = 0

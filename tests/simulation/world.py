@@ -14,6 +14,7 @@ from tests.simulation.chats import Chat
 from tests.simulation.checks import (
     effects,
     forgetting,
+    habits,
     last_words,
     memory,
     planning,
@@ -256,7 +257,16 @@ class World:
         for request in self.ledger.owed():
             if request.forgotten or not self.people.role_in(request.chat, request.person):
                 request.owed_from = None  # whoever is removed or forgotten gets nothing more
-        for checks in (last_words, effects, privacy, forgetting, memory, planning, statuses):
+        for checks in (
+            last_words,
+            effects,
+            privacy,
+            forgetting,
+            memory,
+            planning,
+            statuses,
+            habits,
+        ):
             checks.check(self)
         self.ledger.effects.clear()
         if self.ledger.faults:
@@ -355,7 +365,14 @@ class World:
             self.commands.append(sent)
         retried = self._expect(person, chat, name, arguments) if is_allowed else []
         starts = self.host.starts
+        was_calm = self.chats[chat].is_calm
         self._send(chat, person, COMMAND_BUTTON_PREFIX + text if pressed else sent.text, pressed)
+        if (
+            (name, role) == ("jobs", GUEST)
+            and was_calm
+            and (it := sent.find_reply(self.chats[chat]))
+        ):
+            habits.check_guests_jobs(self, person, it)
         if self.host.starts > starts:  # a send that came before the channel opened is backed off
             self.host.run(CLOSE_UP_S)
         if is_allowed and reply and (answer := sent.find_reply(self.chats[chat])):
