@@ -10,6 +10,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from .. import message_tool
 from ..types import agent
@@ -27,6 +28,7 @@ from .supervisor import AgentHandle
 log = logging.getLogger(__name__)
 
 LATE_REPORT_S = 5  # The report of a step's start may arrive this long after its first write.
+_UNREPORTED = "unreported"  # the id of a step that lasts for the rest of the run
 _READING_STEPS = ("search", "compaction")
 
 
@@ -56,7 +58,8 @@ class CheckpointingHandle(AgentHandle):
         self._last_turns[order.conversation] = order.turn
         recording = Recording(order.conversation, order.turn, scrub(order.setup.title), continues)
         order = replace(order, hold_writes=self.agent.abilities.hold_writes)
-        run = self._runs[order.id] = _RecordedRun(order, recording, listener)
+        touch = partial(self._checkpoints.touch, order.setup.workspace, recording)
+        run = self._runs[order.id] = _RecordedRun(order, recording, listener, touch)
         super().begin(order, run.on_event)
         self._tasks.spawn(self._record(run))
 
@@ -67,7 +70,7 @@ class CheckpointingHandle(AgentHandle):
     def _enqueue(self, order: Order) -> None:
         run = self._runs.get(order.id if isinstance(order, Start | Request) else order.run)
         if run and isinstance(order, Reply):
-            run.step_ended(order.to)
+            run.answered(order.to)
         if run and run.held_orders is not None:
             run.held_orders.append(order)
         else:
@@ -77,27 +80,31 @@ class CheckpointingHandle(AgentHandle):
         workspace, checkpoints = run.start.setup.workspace, self._checkpoints
         try:
             async with checkpoints.record(workspace, run.recording):
-                self._allow_writes(run)
+                self._go_ahead(run)
                 while not run.has_ended:
                     if await self._clock.wait(HEARTBEAT_S, run.needs_scan) and not run.has_ended:
                         run.needs_scan.clear()
                         await checkpoints.scan(workspace)
-                    checkpoints.touch(workspace, run.recording)
+                        if not run.needs_scan.is_set():
+                            self._go_ahead(run)
+                    run.beat()
         except Exception:  # A fault in the checkpoints must not cost the turn.
             log.exception("The checkpoint of a turn hit an unexpected error.")
             run.recording.problem = "The bot met a fault, and its log has the cause."
-            self._allow_writes(run)
         finally:
             del self._runs[run.start.id]
+        self._go_ahead(run)
 
-    def _allow_writes(self, run: "_RecordedRun") -> None:
-        if run.may_write:
-            return
-        orders, run.held_orders = run.held_orders, None
-        if not run.has_ended:
-            for order in [agent.AllowWrites(run.start.id)] if orders is None else orders:
+    def _go_ahead(self, run: "_RecordedRun") -> None:
+        """Pass on whatever has been waiting for a scan."""
+        orders, run.held_orders = run.held_orders or [], None
+        if run.start.hold_writes and not run.may_write:
+            orders.insert(0, agent.AllowWrites(run.start.id))
+        for order in orders:
+            if not run.has_ended or isinstance(order, agent.Abort):
                 super()._enqueue(order)
-        run.allow_writes()
+        if not run.may_write:
+            run.allow_writes()
 
 
 def _can_write_here(setup: agent.Setup) -> bool:
@@ -109,7 +116,11 @@ class _RecordedRun:
     """Passes on one run's events, and notes in its recording when it may be writing."""
 
     def __init__(
-        self, start: Start, recording: Recording, listener: Callable[[AgentEvent], None]
+        self,
+        start: Start,
+        recording: Recording,
+        listener: Callable[[AgentEvent], None],
+        touch: Callable[[], None],
     ) -> None:
         self.start = start
         self.recording = recording
@@ -117,6 +128,9 @@ class _RecordedRun:
         self.may_write = self.has_ended = False
         self.needs_scan = asyncio.Event()
         self._listener = listener
+        self._touch = touch
+        self._approvals: set[str] = set()  # those that the run is waiting for
+        self._paused_at = 0.0  # when it began to wait for them
         self._held_events: list[AgentEvent] = []
         self._steps: dict[str, Step] = {}  # those under way, by id
         self._not_before = time.time()  # No step that is yet to be reported began before this.
@@ -125,7 +139,7 @@ class _RecordedRun:
     def allow_writes(self) -> None:
         self.may_write = True
         if not (self.start.hold_writes or self.has_ended):  # Such an agent may report no steps.
-            self._step_began("the whole run")
+            self._step_began(_UNREPORTED)
         while self._held_events:
             self._pass_on(self._held_events.pop(0))
 
@@ -140,7 +154,29 @@ class _RecordedRun:
         else:
             self._pass_on(event)
 
-    def step_ended(self, id: str) -> None:
+    def beat(self) -> None:
+        """Note on disk that the run may be writing now, in case the process is killed."""
+        if self._steps and not self._approvals:
+            self._touch()
+
+    def answered(self, request: str) -> None:
+        """Note that a tool call has its result, or that the wait for an approval is over.
+
+        A person may edit files while an approval waits. So the wait is taken out of the steps, and
+        the answer is held until those edits are in the checkpoint.
+        """
+        self._step_ended(request)
+        if self._approvals == {request}:
+            self._not_before = time.time()
+            for id in self._steps.keys() - {_UNREPORTED}:
+                step = self._steps.pop(id)
+                step.ended = self._paused_at
+                self._step_began(id, step.edits)
+            self.held_orders = self.held_orders or []
+            self.needs_scan.set()
+        self._approvals.discard(request)
+
+    def _step_ended(self, id: str) -> None:
         if step := self._steps.pop(id, None):
             step.ended = time.time()
             self.needs_scan.set()
@@ -152,14 +188,22 @@ class _RecordedRun:
             case ToolCall(id) if _may_write(event):
                 self._step_began(id)
             case agent.WorkStep(kind="agent"):  # A sub-agent works on, and reports no steps.
-                self._step_began("a sub-agent")
+                self._step_began(_UNREPORTED)
             case agent.WorkStep(id, kind, text, ok) if kind not in _READING_STEPS:
                 self._step_began(id, text if kind == "file_change" else "")
                 if ok is not None:
-                    self.step_ended(id)
+                    self._step_ended(id)
+            case agent.ApprovalWanted(id):
+                self._paused_at = self._paused_at if self._approvals else time.time()
+                self._approvals.add(id)
+                self.needs_scan.set()
+            case agent.Withdrawn(id) if id in self._approvals:
+                self.answered(id)
             case _ if isinstance(event, TerminalEvent):
+                for request in [*self._approvals]:
+                    self.answered(request)
                 for id in [*self._steps]:
-                    self.step_ended(id)
+                    self._step_ended(id)
                 self.has_ended = True
                 self.needs_scan.set()
         if (problem := self.recording.problem) and self._steps and not self._was_warned:
@@ -172,6 +216,7 @@ class _RecordedRun:
             began = max(self._not_before, time.time() - LATE_REPORT_S)
             self._steps[id] = Step(began, edits=edits)
             self.recording.steps.append(self._steps[id])
+            self._touch()
 
 
 def _may_write(event: AgentEvent) -> bool:

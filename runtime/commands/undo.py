@@ -30,7 +30,8 @@ def _refusal(ctx: CommandContext, name: str) -> Answer:
         return NO_PROJECT
     if ctx.arguments:
         return f"/{name} takes nothing after it, and acts on one whole turn. I changed nothing."
-    if ctx.conversation.has_active_turn:
+    conversation = ctx.conversation
+    if conversation.has_active_turn or (conversation.turn and conversation.waiting):
         return f"A turn is still running. Wait for it or send /stop, and then send /{name} again."
     return None
 

@@ -77,7 +77,12 @@ BUILT_IN = {
         ("fix", "-", "remove fix", ""),
         moves=True,
     ),
-    "diff": Command(MEMBER, MEMBER, rf"^\*\*\d+ files?|Nothing|No changes|{_NO_GIT}"),
+    "diff": Command(
+        MEMBER,
+        MEMBER,
+        rf"^\*\*\d+ files?|Nothing|^Changes by|^I (found|have) no|{_NO_GIT}|{_NO_UNDO}",
+        ("", "last"),
+    ),
     "undo": Command(MEMBER, MEMBER, f"^Undid|^I could undo no|nothing to undo|{_NO_UNDO}"),
     "redo": Command(MEMBER, MEMBER, f"^Redid|^I could redo no|nothing to redo|{_NO_UNDO}"),
     "review": Command(MEMBER, MEMBER, None, (NEW_REQUEST,)),

@@ -251,6 +251,8 @@ class Host:
             "lastword.bootstrap.sandbox.Sandbox.warnings": lambda *_: (),
             "lastword.runtime.maintenance.INDEX_EVERY_S": 86_400,
             "lastword.runtime.monitor.AUDIT_EVERY_S": 86_400,
+            # A killed run is given some real seconds, which here would span many steps.
+            "lastword.runtime.workspace.checkpoints.journal.HEARTBEAT_S": 0,
             "lastword.runtime.utils.secrets._known": [*secrets._known],
         }.items():
             self._cleanup.enter_context(patch(name, replacement))

@@ -18,6 +18,7 @@ SEATS = (
     *[("ann", "ann"), ("gus", "gus"), ("ann", GROUP), ("bob", GROUP)] * 2,
     *[("gus", GROUP), ("cat", GROUP), ("cat", TOPIC), ("eve", "eve"), ("eve", GROUP)],
 )
+UNDOING = (["undo"], ["diff last", "undo"], ["undo", "redo"], ["undo", "undo", "redo"])
 SAME = "the same"  # as in the step before
 CHEAP_STEPS = 12  # at least, between two that start the bot or read its settings
 
@@ -124,6 +125,19 @@ class Simulation(RuleBasedStateMachine):
     @rule(seat=seats, text=typed("remember", "remember", "memory"))
     def use_memory(self, seat, text):
         self.command(seat, text)
+
+    def _work(self):
+        """Return the files that the model has written, the newest first."""
+        return [work for work in reversed(self.world.host.disk.work) if work.exists]
+
+    @precondition(lambda self: self._work())
+    @rule(age=small_numbers, by_hand=st.booleans(), texts=st.sampled_from(UNDOING))
+    def undo(self, age, by_hand, texts):
+        work = self._work()[age % len(self._work())]
+        if by_hand and not self.world.ledger.runs:  # during a step, it would pass for the model's
+            self.world.edit_by_hand(work)
+        for text in texts:
+            self.command((work.chat if is_private(work.chat) else "ann", work.chat), text)
 
     @rule(
         person=st.sampled_from(PEOPLE),

@@ -16,6 +16,7 @@ from lastword.runtime.config import AgentOptions
 from lastword.runtime.types import agent as agents
 from tests.simulation.channel import NAME, chat_of
 from tests.simulation.checks import memory, planning
+from tests.simulation.checks.undoing import Work
 from tests.simulation.ledger import Effect, Origin, Run, names_in
 from tests.simulation.people import GROUP, GUEST, MEMBER
 
@@ -61,7 +62,7 @@ class Disk:
         self.deferred = {}  # the request that each deferring action made
         self.asked = {}  # the action behind the latest card that shows each name
         self.late_approvals = set()  # those that each thread has read
-        self.files = []  # what the model wrote
+        self.work = []  # what the model wrote
         self.numbers = itertools.count(1)
 
     def new_thread(self, chat):
@@ -234,11 +235,15 @@ class ModelRun:
     async def write(self):
         if not (self._setup.read_only or self._setup.planning):
             await self._line.may_write.wait()
-            self._did("write", self._request, approved=False)
             file = self._setup.workspace / f"work-{next(self._disk.numbers)}"
+            self._line.tell(step := agents.WorkStep(file.name, "file_change", str(file)))
+            await asyncio.sleep(ROUNDING_S)  # the report reaches the bot
+            self._did("write", self._request, approved=False)
             file.touch()
             os.utime(file, (0, 0))  # the real time of day must not reach the bot
-            self._disk.files.append(file)
+            work = Work(file, self._run.chat, self._start.turn, self._ledger.moment())
+            self._disk.work.append(work)
+            self._line.tell(replace(step, ok=True))
 
     async def think(self, seconds):
         await asyncio.sleep(float(seconds))

@@ -34,6 +34,16 @@ def test_the_invariants_hold(template, seed):
 
 
 @pytest.mark.slow
+def test_an_undo_that_destroys_an_edit_by_hand_is_found(template, monkeypatch):
+    steps = [START, f"state.say({BOB}, plan=['write'])"]
+    steps += ["state.undo(age=0, by_hand=True, texts=['undo'])"]
+    assert not replay(template, steps)
+    restore = "lastword.runtime.workspace.checkpoints.restore"
+    monkeypatch.setattr(f"{restore}._is_same", lambda one, other: bool(other))
+    assert "The edit by hand" in str(replay(template, steps).error)
+
+
+@pytest.mark.slow
 def test_a_fault_is_found_and_shrunk(template, monkeypatch):
     monkeypatch.setattr("lastword.runtime.notices.STOPPED", notices.COMPACTED)
     needed = [START, f"state.say({BOB}, plan=['think 20'])", f"state.command({BOB}, text='stop')"]

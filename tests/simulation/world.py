@@ -20,6 +20,7 @@ from tests.simulation.checks import (
     planning,
     privacy,
     statuses,
+    undoing,
 )
 from tests.simulation.commands import COMMANDS, FORGOTTEN, NEW_FACT, NEW_REQUEST, REFUSAL
 from tests.simulation.host import Host
@@ -43,6 +44,7 @@ JUMPS = 6  # a long wait passes in this many
 EFFECTS_OF_TOOLS = ("deploy", "refund", "export", "lookup")
 CLOSE_UP_S = 3  # the end of a long wait, in which no timer is late
 
+_AWAITED = ("invite", "agent", "jobs continue", "undo", "redo")
 _MOVED_TO = re.compile(
     r"(?:(?:Now|Already) working in|Now on \w+, in|Now in the main checkout,|”, in) `([^`]+)`"
 )
@@ -138,6 +140,11 @@ class World:
                     self.ledger.fault(f"{person} came in by an invitation that was used.")
                 self.people.admit(person, self.invitations.pop(code, MEMBER))
 
+    def edit_by_hand(self, work):
+        with self._step(f"a person edits {work.file}"):
+            work.file.write_text(undoing.BY_HAND)
+            work.is_edited = True
+
     def forget_from_outside(self, person, how):
         with self._step(f"after a {how}, `lastword forget` is asked to forget {person}"):
             self._shut_down(how)
@@ -183,6 +190,7 @@ class World:
             self.host.restore()
             self.planning.restored()
             self.ledger.was_restored = True
+            undoing.doubt(self)
             self.restored = self.ledger.moment()
             requests, folders = self.backup
             self.folders, self.commands = dict(folders), []
@@ -236,7 +244,7 @@ class World:
     def _step(self, description):
         self.ledger.note(f"STEP: {description}")
         before, starts, began = copy.deepcopy(self.people), self.host.starts, self.loop.time()
-        self.has_moved, self.just_forgotten = False, []
+        self.just_forgotten = []
         try:
             yield
             self.host.run(max(0, began + STEP_S - self.loop.time()))
@@ -266,6 +274,7 @@ class World:
             planning,
             statuses,
             habits,
+            undoing,
         ):
             checks.check(self)
         self.ledger.effects.clear()
@@ -341,7 +350,7 @@ class World:
             return
         name, *arguments = text.split()
         command = COMMANDS[name]
-        is_awaited = command.moves or text.startswith(("invite", "agent", "jobs continue"))
+        is_awaited = command.moves or text.startswith(_AWAITED)
         if is_awaited and not self.chats[chat].is_calm:
             return  # people wait for these replies, which say what happens to their next message
         if (name, self.people.roles[person]) == ("allow", OWNER) and not is_private(chat):
@@ -395,6 +404,7 @@ class World:
         for request in self.just_forgotten:
             request.forgotten = moment
         self.commands = [sent for sent in self.commands if sent.chat != chat]
+        undoing.doubt(self, chat)
         self.granted = {(where, what) for where, what in self.granted if where != chat}
         for folders in (self.folders, *([self.backup[1]] if self.backup else [])):
             folders[chat] = self.host.folder / "default"
@@ -432,10 +442,11 @@ class World:
                 request.retry_by = max(request.retry_by, named.resets_at, reply.at)
 
     def _learn(self, sent, arguments, answer, retried):
+        if sent.text in ("/undo", "/redo"):
+            undoing.check_answer(self, sent.chat, answer.text, redo=sent.text == "/redo")
         later = [it for it in self.chats[sent.chat].messages if it.moment > sent.moment]
         if moved := _MOVED_TO.search(answer.text):
             self.folders[sent.chat] = Path(moved[1])
-        self.has_moved = sent.text.startswith("/branch")
         if answer.text.startswith("Trying that"):
             for request in (it for it in retried if it.origin is not Origin.RULE):
                 request.owed_from = sent.moment

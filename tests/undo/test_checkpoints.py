@@ -11,7 +11,7 @@ import pytest
 
 from lastword import hide_secret
 from lastword.runtime.utils import limits
-from lastword.runtime.workspace.checkpoints import objects
+from lastword.runtime.workspace.checkpoints import journal, objects, scan
 from lastword.runtime.workspace.checkpoints.types import CheckpointError
 from tests.e2e.repos import commit, git, repository
 from tests.undo.helpers import Machine, tree
@@ -158,7 +158,6 @@ async def test_in_the_home_nothing_private_is_copied_or_shown(tmp_path):
     machine = Machine(tmp_path, "user")
     private = [".ssh/id", ".bashrc", ".lastword/config.toml", "snap/token"]
     machine.write(dict.fromkeys(private, "private") | {"notes": "old"})
-    machine.restart()
     hide_secret("made-up-secret")
     async with machine.turn():
         machine.write(dict.fromkeys(private, "private too") | {"notes": "made-up-secret"})
@@ -200,6 +199,38 @@ async def test_an_undo_on_a_full_disk_loses_nothing_and_can_be_repeated(machine,
     assert machine.texts() == {"a": "old"}
 
 
+async def test_a_turn_that_ended_on_a_full_disk_is_not_passed_over(machine, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    async with machine.turn():
+        machine.write({"first": "1"})
+    with monkeypatch.context() as patch:
+        patch.setattr(journal, "write_atomically", full)
+        async with machine.turn():
+            machine.write({"second": "2"})
+
+    assert (await machine.undo()).problem == "No space left on device."
+    assert machine.texts() == {"first": "1", "second": "2"}
+
+
+async def test_a_folder_that_is_deleted_during_a_scan_comes_back(machine, monkeypatch):
+    def list_and_delete(descriptor):
+        listing = list_folder(descriptor)
+        shutil.rmtree(machine.workspace / "folder", ignore_errors=True)
+        return listing
+
+    list_folder = scan._list
+    machine.write({"folder/a": "old"})
+    async with machine.run() as run, machine.step(run):
+        monkeypatch.setattr(scan, "_list", list_and_delete)
+        await machine.checkpoints.scan(machine.workspace)
+        monkeypatch.undo()
+
+    await machine.undo()
+    assert machine.texts() == {"folder/a": "old"}
+
+
 async def test_a_damaged_copy_is_never_written(machine):
     machine.write({"a": "old"})
     async with machine.turn():
@@ -235,7 +266,7 @@ async def test_forgetting_deletes_only_that_conversations_copies(machine):
 
     await machine.checkpoints.forget(["ann"])
 
-    assert stored(machine) == {"ann 2", "bob 1", "bob 2"}
+    assert stored(machine) == {"bob 1", "bob 2"}
     assert await machine.undo("ann") is None
     assert (await machine.undo("bob")).restored.count == 1
 

@@ -113,6 +113,23 @@ async def test_claude_answers_before_the_checkpoint_but_writes_after_it(claude, 
     await answer_and_then_write(claude, checkpoint, shell(WRITE), is_held_back)
 
 
+@pytest.mark.slow
+async def test_an_edit_made_while_an_approval_waits_is_the_persons(chat, each_agent):
+    file, own = chat.workspace / "a.txt", chat.workspace / "own.txt"
+    outside = chat.workspace.parent / "outside"
+    chat.model.will(shell(f"{WRITE}; touch {outside}", ask="Need it"), final("Done."))
+    asked = chat.post("Write")
+    await chat.until(lambda: chat.owner.with_button("Allow"))
+    file.write_text("mine\n")
+    own.write_text("mine\n")
+    await chat.press("Allow")
+    await chat.turn_of(asked)
+    assert file.read_text() == "turn\n"
+
+    await chat.send("/undo")
+    assert file.read_text() == own.read_text() == "mine\n"
+
+
 async def test_a_bots_tool_waits_for_the_checkpoint(chat, notes, checkpoint):
     chat.use_fake_agent()
     chat.model.will(progress("Writing."), tool("write", text="turn"), final("Done."))
@@ -206,4 +223,4 @@ async def test_forget_deletes_the_checkpoints(chat, notes):
     chat.post("/forget yes")
     await chat.receives("I have deleted")
 
-    assert not [*chat.home.checkpoints.glob("*/histories/*")]
+    assert not [path for path in chat.home.checkpoints.rglob("*") if path.is_file()]

@@ -31,11 +31,18 @@ class RemoteCheckpoints:
 
     async def _run(self, call: UseCheckpoints, result_type: Any) -> Any:
         try:
-            answer = await self._pool.reach(call.conversation, call.workspace).call(call)
+            worker = self._pool.reach(call.conversation, call.workspace)
+        except WorkerUnavailable as error:
+            raise CheckpointError(str(error)) from None
+        try:
+            answer = await worker.call(call)
             if isinstance(answer, Rejected):
                 raise CheckpointError(answer.reason)
             return TypeAdapter(result_type).validate_python(getattr(answer, "value", None))
-        except WorkerUnavailable as error:
-            raise CheckpointError(str(error)) from None
+        except WorkerUnavailable:  # A plain "try again" might undo one turn too many.
+            raise CheckpointError(
+                f"The worker {worker.name} went away before it answered. When it is back, "
+                "/diff last shows which turn is now the last."
+            ) from None
         except ValidationError:
             raise CheckpointError("The worker's answer was not understood.") from None

@@ -3,7 +3,7 @@
 The folder holds:
 
 - `snapshot`, the latest scan, and `objects/`, the contents that it and the histories name.
-- `running/`, a `Recording` for each run under way, touched for as long as the run is alive.
+- `running/`, a `Recording` for each run under way, touched while the run may be writing.
 - `histories/`, the turns that each conversation can undo and redo.
 - `restoring`, the paths that an undo is writing, so that no run is held to have changed them.
 
@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-HEARTBEAT_S = 1  # how often a run that is under way calls `Journal.touch`
+HEARTBEAT_S = 1  # how often a run that may be writing calls `Journal.touch`
 _ANSWERS_KEPT = 10
 _PATHS_NAMED = 20
 
@@ -70,6 +70,7 @@ class Journal:
         self._policy = policy
         self._snapshot: Snapshot | None = None
         self._recordings: list[Recording] = []
+        self._unsaved: list[Recording] = []  # ended, but not in a history, as on a full disk
         self._too_large: str | None = None  # kept until `prune`, since finding it out is slow
 
     # Runs
@@ -105,15 +106,18 @@ class Journal:
                 recording.problem = describe(error)
         if recording in self._recordings:  # Otherwise its conversation has been forgotten.
             self.abandon(recording)
-            self._add_to_history(recording)
+            self._unsaved.append(recording)
+            self._save_ended_runs()
 
     def scan(self, workspace: Path) -> None:
         """Scan the workspace, and give what has changed to every run that may have changed it."""
         if self._too_large:
             raise TooLarge(self._too_large)
-        for folder in (self.objects.folder, self._running, self._histories):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._create_folders()
+        self._save_ended_runs()
         previous, policy, cut_off = self._load_snapshot(), self._policy(), [*self._cut_off()]
+        for recording in cut_off:
+            recording.rivals += (other.steps for other in cut_off if other is not recording)
         watching = [it for it in (*self._recordings, *cut_off) if not it.problem]
         git = GitFacts(policy, self._scratch)
         scan = Scan(
@@ -177,19 +181,26 @@ class Journal:
         target.append(turn)
         history.answers = dict([*history.answers.items(), (request, result)][-_ANSWERS_KEPT:])
         _save(self._history_file(conversation), history)
-        self._catch_up(workspace)
+        with suppress(CheckpointError, OSError):  # Otherwise the next run's checkpoint does it.
+            self.scan(workspace)
         return result
 
     # Deleting
 
     def forget(self, conversations: Collection[str]) -> None:
         """Delete the conversations' histories, and the contents that nothing else needs."""
-        self._recordings = [it for it in self._recordings if it.conversation not in conversations]
-        for recording in self._cut_off():
-            if recording.conversation in conversations:
-                (self._running / recording.id).unlink()
-        for conversation in conversations:
-            self._history_file(conversation).unlink(missing_ok=True)
+        for recordings in (self._recordings, self._unsaved):
+            recordings[:] = [it for it in recordings if it.conversation not in conversations]
+        files = [self._history_file(conversation) for conversation in conversations]
+        files += (
+            self._running / it.id for it in self._cut_off() if it.conversation in conversations
+        )
+        files = [file for file in files if file.exists()]
+        others = [it for it in self._cut_off() if it.conversation not in conversations]
+        if files and not (self._recordings or others):
+            self._drop_snapshot()  # It may name what they wrote, and what has been deleted since.
+        for file in files:
+            file.unlink()
         self._collect_garbage(unused_since=0)
 
     def prune(self, before: float) -> None:
@@ -215,10 +226,9 @@ class Journal:
         if not self._running.exists():
             return
         histories = [_load(file, History) or History() for file in self._histories.iterdir()]
-        recordings = [*self._recordings, *self._cut_off()]
+        recordings = [*self._recordings, *self._unsaved, *self._cut_off()]
         if not (histories or recordings) and self._running.stat().st_mtime < unused_since:
-            self._snapshot = None
-            (self._folder / "snapshot").unlink(missing_ok=True)  # It must not outlast its objects.
+            self._drop_snapshot()  # It must not outlast its objects.
             shutil.rmtree(self._folder)
             return
         turns = (turn for history in histories for turn in (*history.done, *history.undone))
@@ -233,6 +243,7 @@ class Journal:
 
     def _catch_up(self, workspace: Path) -> None:
         """Scan if a run was cut off or is under way. An undo needs no scan of its own."""
+        self._save_ended_runs()
         if self._recordings or any(self._cut_off()):
             try:
                 self.scan(workspace)
@@ -241,9 +252,23 @@ class Journal:
                     recording.problem = describe(error)
                     self._add_to_history(recording)
 
+    def _create_folders(self) -> None:
+        for folder in (self.objects.folder, self._running, self._histories):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def _save_ended_runs(self) -> None:
+        while self._unsaved:
+            self._create_folders()
+            self._add_to_history(self._unsaved[0])
+            del self._unsaved[0]
+
+    def _drop_snapshot(self) -> None:
+        self._snapshot = None
+        (self._folder / "snapshot").unlink(missing_ok=True)
+
     def _cut_off(self) -> Iterator[Recording]:
         """Yield the recordings of the runs that a kill or a shutdown cut off."""
-        under_way = {recording.id for recording in self._recordings}
+        under_way = {recording.id for recording in (*self._recordings, *self._unsaved)}
         for file in sorted(self._running.glob("*")):
             if file.suffix or file.name in under_way or not (recording := _load(file, Recording)):
                 continue

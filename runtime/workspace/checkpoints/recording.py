@@ -19,7 +19,7 @@ class Step:
 
     began: float
     ended: float | None = None
-    edits: str = ""  # for an edit, text that names its files
+    edits: str = ""  # for an edit, the paths of its files, separated by commas
 
 
 @dataclass(eq=False)
@@ -55,9 +55,8 @@ class Recording:
 
 def _claim(steps: Iterable[Step], observation: Observation) -> int:
     """Return 0 if no step was under way, 2 if an edit of that file was, and otherwise 1."""
-    name = observation.path.rpartition("/")[2]
     claims = (
-        2 if name in step.edits else 1
+        2 if f"/{observation.path}, " in f"/{step.edits}, " else 1
         for step in steps
         if step.began <= observation.latest and observation.earliest <= (step.ended or float("inf"))
     )
@@ -65,8 +64,7 @@ def _claim(steps: Iterable[Step], observation: Observation) -> int:
 
 
 def _add_change(turn: TurnChanges, path: str, change: Change, *, is_shared: bool) -> None:
-    if turn.left.get(path) is Reason.NOT_THE_TURNS:
-        del turn.left[path]  # The other person's version is now the one to go back to.
+    is_shared |= turn.left.pop(path, None) is Reason.SHARED
     earlier = turn.changes.pop(path, None)
     if earlier and earlier.after == change.after:  # A kill made a scan find the same change again.
         change = earlier
@@ -74,7 +72,7 @@ def _add_change(turn: TurnChanges, path: str, change: Change, *, is_shared: bool
         is_shared |= earlier.after != change.before
         change = Change(earlier.before, change.after)
     if reason := _left_out(change):
-        turn.left[path] = reason
+        turn.changes[path], turn.left[path] = change, reason
     elif change.before != change.after:
         turn.changes[path] = change
         if is_shared and not change.is_of_a_folder:

@@ -5,13 +5,13 @@ and converts nothing, so git's attributes and filters have no effect on it. Git 
 ignores only when a new name appears, or when its rules may have changed.
 """
 
+import errno
 import os
 import shutil
 import stat
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from ...utils import limits
 from .. import repositories
 from ..policy import Policy
 from ..repositories import Repository
-from ..safe_paths import ATTACHMENTS, is_real, open_regular_file
+from ..safe_paths import ATTACHMENTS, is_real, open_folder, open_regular_file
 from . import git_facts
 from .git_facts import GitFacts
 from .objects import Objects
@@ -29,6 +29,7 @@ GIT_STATE = "\0git"  # the path under which a change to any repository's state i
 PARTIAL_FILE = ".lastword-restoring"  # a restore writes each file under this name first
 _PROTECTED_NAMES = {".git", ATTACHMENTS[0]}
 _IGNORED_OUTSIDE_GIT = {"node_modules", ".venv", "__pycache__"}
+_REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL)
 _MAX_DEPTH = 100
 _TICK_S = 0.02  # A file's times lag behind the clock by less than this,
 _COARSE_TICK_S = 2  # or than this if the file system keeps only whole seconds.
@@ -41,6 +42,10 @@ Entry = tuple[int, int, str]
 
 class TooLarge(CheckpointError):
     """The workspace is past a limit."""
+
+
+class Interrupted(Exception):
+    """The caller was cancelled, as in a shutdown. The next scan does the work."""
 
 
 @dataclass
@@ -63,6 +68,8 @@ def protected_paths(policy: Policy, workspace: Path) -> set[str]:
     """Return the paths in a workspace that are neither copied nor restored."""
     paths = (*policy.hidden, *policy.read_only, *policy.credentials)
     paths += (policy.branches, policy.temp, policy.cache)
+    if policy.user_home.is_relative_to(workspace):  # Any program may keep a token in these.
+        paths += (*policy.user_home.glob(".*"), policy.user_home / "Library")
     return {str(path.relative_to(workspace)) for path in paths if workspace in path.parents}
 
 
@@ -144,8 +151,8 @@ class Scan:
                 try:
                     inner = os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
                     self._walk(inner, f"{folder}{name}/", repository, rules)
-                except OSError:
-                    self._snapshot.folders[folder][name] = (0, 0, Reason.UNREADABLE.value)
+                except OSError as error:
+                    self._record_failure(folder, name, error)
         finally:
             os.close(descriptor)
 
@@ -209,8 +216,8 @@ class Scan:
         if known and known[0] == stamp and known[1]:
             return known
         if stat.S_ISLNK(mode):
-            with suppress(OSError):
-                return (_READ_AGAIN, stat.S_IFLNK, os.readlink(f"{self._workspace}/{path}"))  # noqa: PTH115
+            self._to_copy.append((folder, name, 0))
+            return (_READ_AGAIN, stat.S_IFLNK, "")
         if not stat.S_ISREG(mode):
             return (0, 0, Reason.UNREADABLE.value)
         if status.st_size > limits.CHECKPOINT_FILE_BYTES:
@@ -244,21 +251,30 @@ class Scan:
     def _copy(self, folder: str, name: str) -> None:
         entries, read_at = self._snapshot.folders[folder], time.time()
         try:
+            if stat.S_ISLNK(entries[name][1]):
+                with open_folder(self._workspace, Path(folder).parts) as parent:
+                    entries[name] = (_READ_AGAIN, stat.S_IFLNK, os.readlink(name, dir_fd=parent))
+                return
             with open_regular_file(self._workspace, Path(folder + name)) as file:
                 before = os.fstat(file.fileno())
                 content = file.read(min(before.st_size, limits.CHECKPOINT_FILE_BYTES) + 1)
                 status = os.fstat(file.fileno())
-        except FileNotFoundError:
-            del entries[name]
-            return
-        except (OSError, ValueError):
-            entries[name] = (entries[name][0], 0, Reason.UNREADABLE.value)
+        except (OSError, ValueError) as error:
+            self._record_failure(folder, name, error)
             return
         self._changed_at[folder + name] = status.st_ctime
         # A second write within the same tick of the clock would leave the status as it is.
         is_settled = status.st_ctime < read_at - _tick(status.st_ctime)
         stamp = _stamp(status) if is_settled else _READ_AGAIN
         entries[name] = (stamp, status.st_mode, self._objects.add(content))
+
+    def _record_failure(self, folder: str, name: str, error: OSError | ValueError) -> None:
+        """Leave out a path that cannot be read. If it has just been replaced, count it as gone."""
+        entries = self._snapshot.folders[folder]
+        if isinstance(error, OSError) and error.errno not in _REPLACED:
+            entries[name] = (entries[name][0], 0, Reason.UNREADABLE.value)
+        else:
+            del entries[name]
 
     def _compare(self, folder: str) -> Iterator[tuple[str, Change]]:
         old, new = (side.folders.get(folder, {}) for side in (self._previous, self._snapshot))
@@ -279,7 +295,7 @@ class Scan:
 
     def _check_stopping(self) -> None:
         if self._stopping.is_set():
-            raise CheckpointError("The bot is stopping.")
+            raise Interrupted
 
 
 def _list(descriptor: int) -> dict[str, os.stat_result]:

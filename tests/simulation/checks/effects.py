@@ -11,9 +11,6 @@ def check(world):
         if not world.may(command, MEMBER if command.writes else "guest"):
             world.ledger.fault(f"Its person has lost the right to {command}, which still runs.")
     _check_late_exports(world)
-    for file in world.host.disk.files if world.has_moved else ():
-        if not file.exists():
-            world.ledger.fault(f"The agent's work in {file} is lost.")
 
 
 def _problems(world, effect):
