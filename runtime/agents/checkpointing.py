@@ -98,6 +98,7 @@ class CheckpointingHandle(AgentHandle):
     def _go_ahead(self, run: "_RecordedRun") -> None:
         """Pass on whatever has been waiting for a scan."""
         orders, run.held_orders = run.held_orders or [], None
+        run.resume()
         if run.start.hold_writes and not run.may_write:
             orders.insert(0, agent.AllowWrites(run.start.id))
         for order in orders:
@@ -130,6 +131,7 @@ class _RecordedRun:
         self._listener = listener
         self._touch = touch
         self._approvals: set[str] = set()  # those that the run is waiting for
+        self._resuming: list[Step] = []  # those whose approval has an answer that is still held
         self._paused_at = 0.0  # when it began to wait for them
         self._held_events: list[AgentEvent] = []
         self._steps: dict[str, Step] = {}  # those under way, by id
@@ -154,6 +156,12 @@ class _RecordedRun:
         else:
             self._pass_on(event)
 
+    def resume(self) -> None:
+        """Note that the steps which waited for an approval go on only now."""
+        while self._resuming:
+            if (step := self._resuming.pop()).ended is None:
+                step.began = time.time()
+
     def beat(self) -> None:
         """Note on disk that the run may be writing now, in case the process is killed."""
         if self._steps and not self._approvals:
@@ -172,6 +180,7 @@ class _RecordedRun:
                 step = self._steps.pop(id)
                 step.ended = self._paused_at
                 self._step_began(id, step.edits)
+                self._resuming.append(self._steps[id])
             self.held_orders = self.held_orders or []
             self.needs_scan.set()
         self._approvals.discard(request)
