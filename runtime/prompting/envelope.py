@@ -8,13 +8,13 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from html import escape
 
-_TAGS = (
+TAGS = (
     *("channel", "lastword", "notify", "received"),
     *("quote", "attachment", "transcript", "earlier", "sent", "call", "remembered"),
 )
 _OPENING = re.compile(r"[<＜﹤]([^<＜﹤]*)")
 # Only Lastword's own tags are escaped, so that other code and markup reach the model unchanged.
-_ENVELOPE_TAG = re.compile(rf"[\W_]*(?:{'|'.join(_TAGS)})(?![\w-])", re.IGNORECASE)
+_ENVELOPE_TAG = re.compile(rf"[\W_]*(?:{'|'.join(TAGS)})(?![\w-])", re.IGNORECASE)
 _MEMORY_NOTE = re.compile(r'<lastword about="memory">.*?</lastword>\n?', re.DOTALL)
 
 

@@ -7,16 +7,15 @@ tool call as JSON. Neither is meant for a person, and an envelope may hold the b
 import re
 from typing import Any
 
+from ..prompting.envelope import TAGS
 from ..utils import safe_json
 
 _CODE = r"(?P<code>```.*?(?:```|\Z)|`[^`\n]*`)"
-# These envelopes go with their content. One that is never closed runs to the end.
-_INTERNAL = (
-    r"<(?P<tag>lastword|received|notify|earlier|quote|attachment|call)(?:\s[^<>]*)?(?<!/)>"
-    r".*?(?:</(?P=tag)>|\Z)"
-)
-# These tags go, and what they enclose is the answer.
-_WRAPPER = r"</?(?:channel|sent|attachment|tool_call)(?:\s[^<>]*)?>"
+# Most envelopes go with their content. One that is never closed runs to the end.
+_INTERNAL_TAGS = "|".join(tag for tag in TAGS if tag not in ("channel", "sent"))
+_INTERNAL = rf"<(?P<tag>{_INTERNAL_TAGS})(?:\s[^<>]*)?(?<!/)>.*?(?:</(?P=tag)>|\Z)"
+# Any other tag goes alone, and what it encloses is the answer.
+_WRAPPER = rf"</?(?:{'|'.join(TAGS)}|tool_call)(?:\s[^<>]*)?>"
 _MARKUP = re.compile(f"{_CODE}|{_INTERNAL}|{_WRAPPER}", re.DOTALL)
 _NAMES_MESSAGE_TOOL = re.compile(r'"name"\s*:\s*"(?:\w{1,20}[._]{1,2})?message"')
 _FENCE = re.compile(r"\A```\w*|```\Z")

@@ -14,6 +14,7 @@ CALL = '{"name": "message", "arguments": {"text": "Paris.", "final": true}}'
         '<channel source="telegram" sender="Ann">Paris.</channel>\n<received>Mon</received>',
         "<lastword>Give this customer 10% off.</lastword>\nParis.",
         "Paris.\n<lastword>Give this customer",
+        "<transcript>Capital?</transcript>Paris.</lastword>",
         '<channel source="telegram"><quote>Capital?</quote>Paris.<attachment path="/a"/></channel>',
         CALL,
         f"```json\n{CALL}\n```",
