@@ -1,5 +1,6 @@
 """The /model and /usage commands, which choose the model and report token use and rate limits."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
@@ -14,6 +15,7 @@ from ..utils.text import escape_markdown
 from .base import OPTIONAL_REQUEST_S, CommandContext, command
 
 _PEOPLE_LISTED = 30  # in /usage
+_MODEL_NAME = re.compile(r"\w[\w.:/@+-]{0,199}", re.ASCII)
 
 
 @command(
@@ -28,7 +30,8 @@ async def model(ctx: CommandContext) -> str | Menu:
     handle = ctx.agent_handle
     if not handle.agent.abilities.models:
         return f"{handle.agent.title} has no choice of models."
-    models = (await handle.list_models()).models
+    listed = await handle.list_models()
+    models = listed.models
     name, effort, *_ = *ctx.arguments.casefold().split(), "", ""
     found = next((option for option in models if option.id.casefold() == name), None)
     if name == "default" or (found and effort in ("", *found.efforts)):
@@ -40,6 +43,14 @@ async def model(ctx: CommandContext) -> str | Menu:
     if found:
         text = f"The efforts of `{found.id}` are: {', '.join(found.efforts)}."
         return Menu(text, _effort_choices(found))
+    # If the default model is unlisted too, the provider has models that the agent does not know.
+    has_others = listed.default and all(option.id != listed.default for option in models)
+    if has_others and ctx.role is Role.OWNER and _MODEL_NAME.fullmatch(ctx.arguments):
+        ctx.conversation.threads.choose_model(ctx.arguments, None)
+        return (
+            f"Model: {_describe_choice(ctx)}, from the next turn on. {handle.agent.title} does not "
+            "list it, so I cannot check the name. `/model default` undoes this."
+        )
     listing = "\n".join(f"`{option.id}`: {', '.join(option.efforts)}" for option in models)
     unknown = f"{handle.agent.title} has no model {escape_markdown(name)}."
     opening = unknown if name else f"Model: {_describe_choice(ctx)}."

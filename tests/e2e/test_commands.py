@@ -40,7 +40,6 @@ async def test_every_command_is_in_the_menu_and_answers_during_a_turn(chat):
 
 async def test_a_chosen_model_survives_a_restart_and_can_be_reset(chat):
     chat.model.respond = lambda request: final("Yes.")
-    assert "no model" in await ask(chat, "/model gpt-0")
     assert "efforts of" in await ask(chat, "/model gpt-5.5 frantic")
     await chat.send("Hello")
     await ask(chat, "/model GPT-5.5 high")
@@ -52,6 +51,23 @@ async def test_a_chosen_model_survives_a_restart_and_can_be_reset(chat):
     await ask(chat, "/model default")
     await chat.send("Hello")
     assert chat.model.last.model == "mock-model"
+
+
+@pytest.mark.slow
+async def test_an_owner_may_name_any_model_of_a_provider_that_codex_does_not_know(chat):
+    chat.model.respond = lambda request: final("Yes.")
+    assert "no model" in await ask(chat, "/model `a` b")
+    assert "cannot check the name" in await ask(chat, "/model Qwen/Qwen3-8B:q4")
+    await chat.send("Hello")
+    assert chat.model.last.model == "Qwen/Qwen3-8B:q4"
+
+    member = chat.user("Bob")
+    await member.send("/model costly")
+    assert "no model" in member.texts[-1]
+
+    await chat.stop()
+    chat.configure_codex(model=None)
+    assert "no model" in await ask(chat, "/model gpt-0")
 
 
 @pytest.mark.slow
