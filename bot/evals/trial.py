@@ -4,9 +4,11 @@ import asyncio
 import os
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from unittest.mock import patch
 
+from ..runtime.store.reports.polling import Turn
 from ..runtime.store.timeline import TurnEventKind
 from ..runtime.types.messages import Address
 from ..testing import report
@@ -49,23 +51,34 @@ async def run_trial(subject: Subject, scenario: Scenario, timeout_s: float) -> t
             problem = await _wait(chat, timeout_s)
             seconds = time.monotonic() - started
             await chat.flush()
-            turns = chat.turns
-            if problem or not turns:
-                faults = {Fault.ERROR: problem or "The input opened no turn."}
-            else:
-                scheduled = bool(chat.rows("SELECT id FROM jobs"))
-                faults = judge(scenario.expect, turns, scheduled=scheduled)
-            trial = Trial(
-                scenario=scenario.name,
-                faults=faults,
-                answer="\n\n".join(answers(turns)),
-                model=next((turn.model for turn in turns if turn.model), None),
-                requests=sum(turn.model_requests for turn in turns),
-                input_tokens=sum(turn.input_tokens for turn in turns),
-                output_tokens=sum(turn.output_tokens for turn in turns),
-                seconds=round(seconds, 2),
-            )
+            scheduled = bool(chat.rows("SELECT id FROM jobs"))
+            trial = assess(scenario, chat.turns, seconds, scheduled=scheduled, problem=problem)
             return trial, f"{report.transcript(chat.telegram)}\n\n{report.timelines(chat)}\n"
+
+
+def assess(
+    scenario: Scenario,
+    turns: Sequence[Turn],
+    seconds: float,
+    *,
+    scheduled: bool,
+    problem: str | None = None,
+) -> Trial:
+    """Return the result of a scenario's turns. `problem` says why they were cut off."""
+    if problem or not turns:
+        faults = {Fault.ERROR: problem or "The input opened no turn."}
+    else:
+        faults = judge(scenario.expect, turns, scheduled=scheduled)
+    return Trial(
+        scenario=scenario.name,
+        faults=faults,
+        answer="\n\n".join(answers(turns)),
+        model=next((turn.model for turn in turns if turn.model), None),
+        requests=sum(turn.model_requests for turn in turns),
+        input_tokens=sum(turn.input_tokens for turn in turns),
+        output_tokens=sum(turn.output_tokens for turn in turns),
+        seconds=round(seconds, 2),
+    )
 
 
 def _prepare(chat: Chat, subject: Subject, scenario: Scenario) -> None:

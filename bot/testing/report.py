@@ -37,8 +37,8 @@ def format_message(message: Message, *, show_chat: bool = False) -> str:
     return f"{where}{one_line(who)}: {one_line(message.text, 400)}{suffix}"
 
 
-def timelines(stage: Stage) -> str:
+def timelines(stage: Stage, last: int = _MAX_TURNS) -> str:
     """Return the timelines of the last few turns."""
-    turns = stage.turns[-_MAX_TURNS:]
+    turns = stage.turns[-last:]
     details = (History(stage.home.database).turn_detail(turn.id) for turn in turns)
     return "\n\n".join(map(as_text, details)) or "No turn was opened."
