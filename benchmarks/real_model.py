@@ -9,9 +9,11 @@ all scenarios, and a scenario whose name starts with `then-` continues the conve
 
 import argparse
 import asyncio
+import shutil
 import sys
 import tempfile
 import time
+from asyncio.subprocess import Process
 from pathlib import Path
 
 from lastword.evals import results
@@ -44,11 +46,10 @@ def configure(stage: Stage, options: argparse.Namespace) -> None:
         model_context_window=16384,
         model_providers={"local": provider},
     )
-    stage.env["PYTHONPATH"] = str(HERE)
-    stage.patience_s = PATIENCE_S
+    shutil.copy(HERE / "real_model_shop.py", stage.folder)
 
 
-async def run_scenario(stage: Stage, scenario: Scenario) -> results.Trial:
+async def run_scenario(stage: Stage, bot: Process, scenario: Scenario) -> results.Trial:
     person = stage.telegram.person()
     for name, text in scenario.files.items():
         (stage.workspace / name).write_text(text, "utf-8")
@@ -63,7 +64,9 @@ async def run_scenario(stage: Stage, scenario: Scenario) -> results.Trial:
     else:
         person.post(scenario.message or "")
     async with asyncio.timeout(PATIENCE_S):
-        while count_rows(stage, "turns WHERE ended_at IS NOT NULL") == earlier:  # noqa: ASYNC110
+        while count_rows(stage, "turns WHERE ended_at IS NOT NULL") == earlier:
+            if bot.returncode is not None:
+                raise RuntimeError("The bot has exited.")
             await asyncio.sleep(0.5)  # Faster polling would take the CPU from the model.
     scheduled = count_rows(stage, "jobs") > jobs
     return assess(scenario, stage.turns[earlier:], time.monotonic() - started, scheduled=scheduled)
@@ -84,9 +87,9 @@ async def measure(options: argparse.Namespace) -> results.Run:
     with tempfile.TemporaryDirectory(prefix="lastword-", ignore_cleanup_errors=True) as folder:
         async with Stage(Path(folder)) as stage:
             configure(stage, options)
-            await stage.spawn("run", "--app", "real_model_shop:bot")
+            bot = await stage.spawn("run", "--app", "real_model_shop:bot")
             for scenario in scenarios:
-                trial = await run_scenario(stage, scenario)
+                trial = await run_scenario(stage, bot, scenario)
                 trial.timeline = output / f"{scenario.name}.txt"
                 trial.timeline.write_text(report.timelines(stage, last=1), "utf-8")
                 run.trials.append(trial)

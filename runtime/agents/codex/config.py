@@ -8,7 +8,7 @@ from ...config import Section
 
 
 class CodexOptions(Section):
-    tools: Literal["auto", "namespaced", "plain"] = "auto"
+    tools: Literal["auto", "namespaced", "plain", "guided"] = "auto"
     connectors: bool = False
     mcp_servers: bool = True
     trust_projects: bool = False

@@ -22,6 +22,7 @@ from .schema import Json
 
 # The most that one request can count. Sums of whatever a provider claims could overflow.
 _MAX_TOKENS = 10**9
+EXAMPLE_MARK = "_example_"  # It is in the id of each example item (`guidance.py`).
 _CONTEXT = ("agents_md.", "environments.")
 
 _THREAD_FILE = re.compile(
@@ -56,12 +57,13 @@ class CodexHistory:
 
     items: list[Json] = field(default_factory=list)  # In the form that is sent to the model.
     inputs: dict[int, str] = field(default_factory=dict)  # Each input's fingerprint, by its id.
+    examples: tuple[str, ...] = ()  # The ids of the example items, which `items` leaves out.
 
 
 def read(path: Path) -> CodexHistory:
     """Return a thread's history. Raises `OSError`.
 
-    Instructions and environment context are left out, because a new thread gets its own.
+    Instructions, examples and environment context are left out, because a new thread gets its own.
     """
     items: list[Json] = []
     inputs: dict[int, str] = {}
@@ -73,7 +75,13 @@ def read(path: Path) -> CodexHistory:
                 items = summary
             case {"type": "event_msg", "payload": {"item": {"client_id": str(client_id)}}}:
                 inputs |= inputs_named_in(client_id)
-    return CodexHistory([item for item in items if not _is_context(item)], inputs)
+    kept = [item for item in items if not (_is_context(item) or _is_example(item))]
+    return CodexHistory(kept, inputs, tuple(item["id"] for item in items if _is_example(item)))
+
+
+def examples_after_compaction(ids: Iterable[str]) -> tuple[str, ...]:
+    """Return the example items that a compaction may leave: the messages, without their answers."""
+    return tuple(item for item in ids if item.startswith("msg"))
 
 
 def turn_usage(path: Path, root_turn: str) -> list[Usage]:
@@ -145,6 +153,10 @@ def _records(path: Path, end: float = inf) -> Iterator[object]:
         while file.tell() < end and (line := file.readline()):
             with suppress(ValueError):  # A crash can leave half a line.
                 yield safe_json.loads(line)
+
+
+def _is_example(item: Json) -> bool:
+    return EXAMPLE_MARK in (item.get("id") or "")
 
 
 def _is_context(item: Json) -> bool:

@@ -41,6 +41,7 @@ class CodexThread:
     inputs: dict[int, str] = field(default_factory=dict)
     seed: str = ""  # Text to put before the first message, until the history holds it.
     plain: bool = False  # Its tools have no namespaces.
+    examples: tuple[str, ...] = ()  # The ids of the example items that its history holds.
     inherited: bool = False  # It began with a copy of another thread's history.
     file: Path = Path()
     title: str = ""
@@ -231,16 +232,17 @@ class AppServer:
         )
         return [skill for skill in found if not self._sandbox.hides(Path(skill["path"]).resolve())]
 
-    async def wants_plain_tools(self, model: str | None) -> bool:
-        """Return whether to offer this model its tools without namespaces.
+    async def tool_form(self, model: str | None) -> str:
+        """Return how to offer this model its tools: "namespaced", "plain" or "guided".
 
-        The servers of models that Codex does not list tend to drop or refuse namespaces.
+        The guided form is the plain one with examples (`guidance.py`). It suits a model that Codex
+        does not list, which may be small, and whose server tends to drop or refuse namespaces.
         """
         if (choice := self._sandbox.options.tools) != "auto":
-            return choice == "plain"
-        if not (model := model or self.config.get("model")):
-            return False
-        return all(listed["id"] != model for listed in await self.models())
+            return choice
+        model = model or self.config.get("model")
+        is_unlisted = model and all(listed["id"] != model for listed in await self.models())
+        return "guided" if is_unlisted else "namespaced"
 
     async def choose(
         self, model: str | None, effort: str | None, current: str = ""

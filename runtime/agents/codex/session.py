@@ -240,6 +240,7 @@ class CodexSession:
                     thread.inputs |= history.inputs_named_in(item["clientId"])
                     thread.seed = ""
                 elif item["type"] == "contextCompaction":
+                    thread.examples = history.examples_after_compaction(thread.examples)
                     self._compacted(thread, message.turn or "")
                 elif item["type"] == "commandExecution" and self._background.finished(thread, item):
                     self._ended_late(message.turn)

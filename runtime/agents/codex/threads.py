@@ -16,7 +16,7 @@ from ...types.agent import Setup
 from ...utils.clock import Clock
 from ..process import RpcError
 from ..run_context import Line
-from . import assistant, history, methods, tools
+from . import assistant, guidance, history, methods, tools
 from .history import CodexHistory
 from .schema import Json
 from .server import AppServer, CodexThread
@@ -48,10 +48,11 @@ class ThreadLoader:
 
     async def load(self, setup: Setup, oldest_input: int, line: Line, *, busy: bool) -> CodexThread:
         """Return the thread for a run: the existing one, or a new one with its history."""
-        plain = await self.server.wants_plain_tools(setup.model)
+        form = await self.server.tool_form(setup.model)
         thread = await self.resume(setup, oldest_input, busy=busy)
         must_separate = busy and thread and not _may_share_commands(setup, thread.params)
-        if thread and not (setup.outdated or must_separate) and thread.plain == plain:
+        must_move = setup.outdated or must_separate
+        if thread and not must_move and self._fits(thread, setup, form, busy):
             self._set_title(thread, setup.title)
             return thread
         past = await (self.history(thread) if thread else self._history_from_file(setup.thread))
@@ -91,7 +92,10 @@ class ThreadLoader:
     async def open(self, setup: Setup, past: CodexHistory, seed: str) -> CodexThread:
         """Start a new thread with this history. The `seed` text precedes its first message."""
         server, toolsets = self.server, setup.toolsets
-        plain = await server.wants_plain_tools(setup.model)
+        form = await server.tool_form(setup.model)
+        plain, examples = form != "namespaced", self._examples(setup, form)
+        if form == "guided":
+            toolsets = guidance.with_final_required(toolsets)
         params = await server.thread_params(setup, server.threads.get(setup.thread or ""))
         offered = [*tools.plain(toolsets, self.templates)] if plain else tools.namespaced(toolsets)
         thread_options = {"dynamicTools": offered, "model": setup.model}
@@ -107,9 +111,10 @@ class ThreadLoader:
         await self._enter_workspace(thread)
         previous = server.threads.get(setup.thread or "")
         self._set_title(thread, (previous and previous.title) or setup.title)
+        thread.examples = tuple(item["id"] for item in examples)
         if past.items:
             thread.inherited, thread.inputs = True, dict(past.inputs)
-            items = [*tools.renamed(past.items, toolsets, plain=plain)]
+        if items := [*examples, *tools.renamed(past.items, toolsets, plain=plain)]:
             await server.rpc.call("thread/inject_items", {"threadId": thread.id, "items": items})
         return thread
 
@@ -124,6 +129,17 @@ class ThreadLoader:
     def note(self, key: str) -> str:
         """Return a prompt template's note to the model, in Lastword's envelope."""
         return element("lastword", {}, self.templates(f"notes.{key}"))
+
+    def _examples(self, setup: Setup, form: str) -> list[Json]:
+        return guidance.examples(setup, self.templates) if form == "guided" else []
+
+    def _fits(self, thread: CodexThread, setup: Setup, form: str, busy: bool) -> bool:
+        """Return whether a thread has the tools and examples of this form.
+
+        A compaction breaks the examples. Their repair is put off while the thread is `busy`.
+        """
+        wanted = tuple(item["id"] for item in self._examples(setup, form))
+        return thread.plain == (form != "namespaced") and (busy or thread.examples == wanted)
 
     async def _history_from_file(self, thread: str | None) -> CodexHistory:
         """Read the history of a thread that cannot be resumed, as when it is open elsewhere."""
@@ -153,9 +169,8 @@ class ThreadLoader:
             await self.server.rpc.call("thread/settings/update", move)
 
     async def _resume(self, thread: CodexThread, setup: Setup) -> None:
-        request = self._open_request(
-            setup, thread.params, await self.server.wants_plain_tools(setup.model)
-        )
+        plain = await self.server.tool_form(setup.model) != "namespaced"
+        request = self._open_request(setup, thread.params, plain)
         request |= {"threadId": thread.id, "excludeTurns": True}
         for left in reversed(range(_RESUME_TRIES)):
             try:
@@ -172,6 +187,8 @@ class ThreadLoader:
         if is_narrowed and not thread.params.is_enforced_by(opened["sandbox"]):
             raise RpcError("it kept a wider sandbox than this turn may have")
         thread.plain = await asyncio.to_thread(history.has_plain_tools, thread.file)
+        if thread.plain:
+            thread.examples = (await self.history(thread)).examples
 
     async def _recall_inputs(self, thread: CodexThread, oldest: int) -> None:
         """Find which inputs from `oldest` on are in the history, reading it backwards."""
