@@ -63,6 +63,7 @@ async def test_examples_are_whole_again_after_a_compaction(chat, restart):
     chat.model.will(final("One."), prose("THE SUMMARY"), final("Two."), final("Three."))
     await chat.send("First")
     await chat.send("/compact")
+    await chat.settle()
     if restart:
         await chat.restart()
     await chat.send("Second")

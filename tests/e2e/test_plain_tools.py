@@ -28,7 +28,7 @@ async def test_every_kind_of_tool_is_a_plain_function_that_works(chat, tmp_path)
         return "OURS"
 
     chat.use(bot)
-    chat.configure(codex=None, sources={"peers": bare(tmp_path)})
+    chat.configure(codex={"tools": "plain"}, sources={"peers": bare(tmp_path)})
     steps = tool("look_up"), tool("view_image"), call(None, "peers_do", {}), progress("Soon")
     chat.model.will(*steps, final("Done."))
     turn = await chat.send("Go")
@@ -61,6 +61,7 @@ async def test_tool_names_in_the_history_are_converted_when_the_model_changes(ch
         (four, "message", 3),
     ):
         calls = [item for item in request.items if item["type"] == "function_call"]
+        calls = [item for item in calls if not item["call_id"].startswith("example")]
         names = [".".join(filter(None, [item.get("namespace"), item["name"]])) for item in calls]
         assert name in request.tools and names == [name] * count
 
