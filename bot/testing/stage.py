@@ -56,6 +56,8 @@ class Stage:
             "HOME": str(folder / "home"),
             "TMPDIR": str(folder / "tmp"),
             "CODEX_HOME": str(self.codex_home),
+            # Codex would otherwise send a test's made-up login to OpenAI after a 401.
+            "CODEX_REFRESH_TOKEN_URL_OVERRIDE": self.model.url,
             "LASTWORD_HOME": str(self.home.path),
         }
         self._codex_config: dict[str, Any] = {}

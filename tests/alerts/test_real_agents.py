@@ -117,7 +117,6 @@ async def test_a_sandbox_that_breaks_while_the_bot_runs(chat, each_agent):
 async def test_codex_that_is_logged_out_when_it_restarts(chat):
     log_in(chat)
     provider = {"mock": {"requires_openai_auth": True}}
-    chat.env["CODEX_REFRESH_TOKEN_URL_OVERRIDE"] = chat.model.url
     chat.configure_codex(chatgpt_base_url=chat.model.url, model_providers=provider)
     await chat.start()
     handle = chat.app.engine.agents["codex"]
