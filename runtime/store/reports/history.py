@@ -23,6 +23,7 @@ from ..timeline import TurnEventKind
 OUTCOMES = ("answered", "silent", "stopped", "failed", "open")
 LAST_ID = 2**63 - 1
 _PREVIEW_CHARS = 300
+_AFTERMATH_S = 1  # a notice that the end of a turn causes is queued just after that end
 _TURNS_BACK = 200  # how far to look for the message that an edit or a reaction is on
 INPUT_PREVIEW = func.substr(
     func.coalesce(
@@ -344,7 +345,8 @@ def _during(db: Session, turn: TurnRow, table: Any, written_at: Any) -> Any:
     before = db.exec(earlier.order_by(table.id.desc())).first() or 0
     rows = select(table).where(table.turn_id.is_(None), table.id > before)
     if turn.ended_at:
-        later = ids.where(table.id > before, written_at > turn.ended_at).order_by(table.id)
+        end = to_timestamp(from_timestamp(turn.ended_at) + _AFTERMATH_S)
+        later = ids.where(table.id > before, written_at > end).order_by(table.id)
         rows = rows.where(table.id < (db.exec(later).first() or LAST_ID))
     return rows
 
