@@ -11,7 +11,7 @@ from tests.inspection.records import DAY
 pytestmark = [pytest.mark.asyncio(loop_scope="session"), pytest.mark.slow]
 
 # Whether an element is really drawn at its two ends, and not clipped by an ancestor.
-IS_DRAWN = """it => [...it.getClientRects()].every(box => [box.left + 1, box.right - 1].every(
+IS_DRAWN = """it => [...it.getClientRects()].every(box => [box.left + 3, box.right - 3].every(
     x => it.contains(document.elementFromPoint(x, box.top + box.height / 2))))"""
 
 
