@@ -86,15 +86,15 @@ def _bubbles(detail: TurnDetail, history: History) -> list[Bubble]:
     changes = [row for row in detail.deliveries if row.action != "send"]
     changed = {row.details["message_id"] for row in changes if _changes_own_chat(row, detail)}
     shown: list[Bubble] = []
-    for row in detail.inputs:
+    other_inputs, notices = history.said_during(detail.turn)
+    inputs = {row.id: row for row in (*detail.inputs, *other_inputs)}
+    for _, row in sorted(inputs.items()):  # Their times can be equal.
         new = _input_bubble(row)
         if new.edited and (old := _bubble_with(shown, row.details.get("message_id"))):
             _edit(old, new.body)
         else:
             shown.append(new)
     shown += _send_bubbles(detail, history.has_open_plan(detail.turn))
-    inputs, notices = history.said_during(detail.turn)
-    shown += map(_input_bubble, inputs)
     shown += (_delivery_bubble(row, "Notice") for row in notices)
     for bubble in shown:
         if bubble.chat != detail.turn.conversation:
