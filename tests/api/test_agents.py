@@ -1,7 +1,6 @@
 """A bot can add its own agent, and survives that agent's mistakes."""
 
 import re
-from pathlib import Path
 
 import pytest
 
@@ -23,11 +22,13 @@ from lastword.agents import (
 from lastword.runtime.types.agent import BackgroundUsage
 from lastword.testing import Gate
 from tests.api.helpers import tracebacks
+from tests.doc_examples import DOCS
 
 
-def test_the_guide_shows_every_exported_name():
-    guide = (Path(__file__).parents[2] / "docs/guides/building.md").read_text()
-    code = " ".join(re.findall(r"`([^`]+)`", guide.replace("```", "`")))
+def test_the_docs_show_every_exported_name():
+    pages = ("guides/custom-agent.md", "reference/api.md")
+    text = "".join((DOCS / page).read_text("utf-8") for page in pages)
+    code = " ".join(re.findall(r"`([^`]+)`", text.replace("```", "`")))
     assert set(agents.__all__) - set(re.findall(r"\w+", code)) == set()
 
 

@@ -17,6 +17,7 @@ from tests.polling import eventually
 
 ROOT = Path(__file__).parents[2]
 PUBLIC = ("", ".agents", ".channels", ".testing", ".testing.contracts")
+BUILDING_GUIDES = ("building", "custom-channel", "custom-agent")
 
 
 def write_coding_config(chat, monkeypatch):
@@ -127,8 +128,9 @@ async def test_the_readmes_example_bot_works(chat):
 @pytest.mark.slow
 def test_the_building_guides_examples_pass_in_an_empty_project(bare_pytest):
     files = defaultdict(str)
-    for block in examples("guides/building.md", "python"):
-        files[re.match(r"# (\w+)\.py\n", block)[1]] += block
+    for guide in BUILDING_GUIDES:
+        for block in examples(f"guides/{guide}.md", "python"):
+            files[re.match(r"# (\w+)\.py\n", block)[1]] += block
     result = bare_pytest(files, "-v")
     assert result.returncode == 0 and "SKIPPED" not in result.stdout, result.stdout
     passed = re.findall(r"^(test_\w+)\.py::.* PASSED", result.stdout, re.MULTILINE)
@@ -153,7 +155,7 @@ def test_examples_and_docs_import_public_names_only():
     assert [*internal_imports(wrong)] == ["lastword.logs", "app", "App"]
     sources = [path.read_text("utf-8") for path in (ROOT / "examples").glob("*.py")]
     assert len(sources) >= 2
-    for guide in ("testing", "building", "public-bot"):
+    for guide in ("testing", "public-bot", *BUILDING_GUIDES):
         sources += examples(f"guides/{guide}.md", "python")
     for source in sources:
         assert [*internal_imports(source)] == []
