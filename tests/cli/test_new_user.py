@@ -27,15 +27,15 @@ async def test_the_getting_started_guide_works_from_init_to_a_first_task(stage):
     bot = await stage.terminal("run")
     await work(stage, ann, "first", "")
 
-    # The bot ignores a group until its id, which the log gives, is in the config.
+    # The bot ignores a group until an owner allows it, as the config and the log explain.
+    assert "send /allow" in stage.home.config.read_text()
     in_topic = stage.telegram.person(ann.id, group=GROUP, topic=7)
     in_topic.post("@lastword_bot hello")
-    group = (await bot.shows(r"group (-\d+)\. To allow it"))[1]
-    await stage.until(lambda: not stage.telegram.updates.pending)
+    await bot.shows(rf"group {GROUP}\. To allow it, send /allow there")
+    in_topic.post("/allow")
+    await stage.until(lambda: in_topic.messages)
     bot.type("\x03")
     assert await bot.exit_code() == 0
-    config = stage.home.config.read_text()
-    stage.home.config.write_text(config.replace("allow_groups = []", f"allow_groups = [{group}]"))
     await stage.spawn("run")
     await work(stage, in_topic, "second", "@lastword_bot ")
 

@@ -195,9 +195,15 @@ class UpdateParser:
         if message.sender_chat or not user:
             refused = f"an anonymous sender in chat {chat}"
         elif not self._chats.allows_sender(user.id, chat):
-            refused = f"user {user.id}. To allow them, add that id to telegram.allow_users"
+            refused = (
+                f"user {user.id}. To allow them, give them a link from /invite, "
+                "or add that id to telegram.allow_users"
+            )
         elif not self._chats.allows_chat(chat):
-            refused = f"group {chat}. To allow it, add that id to telegram.allow_groups"
+            refused = (
+                f"group {chat}. To allow it, send /allow there, "
+                "or add that id to telegram.allow_groups"
+            )
         else:
             return user
         if log_refusal:

@@ -23,7 +23,7 @@ from .polling import POLL_GRACE_S, POLL_S
 
 PAIRING_S = 600
 _PAIRED = 'Paired: you are my owner. I will answer once "lastword run" is started on my machine.'
-_GROUPS_COMMENT = "To add a group, write to the bot there. The log then gives the group's id."
+_GROUPS_COMMENT = "To allow a group, send /allow in it, or list its id here and send /reload."
 
 
 def set_up(wizard: Wizard[TelegramOptions]) -> None:
