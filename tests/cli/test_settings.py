@@ -157,7 +157,14 @@ def test_variables_can_set_named_tables_and_lists(read):
 
 
 @pytest.mark.parametrize(
-    "page", ["guides/getting-started.md", "reference/settings.md", "guides/service.md"]
+    "page",
+    [
+        "guides/getting-started.md",
+        "guides/everyday.md",
+        "guides/team.md",
+        "guides/service.md",
+        "reference/settings.md",
+    ],
 )
 def test_each_config_in_the_docs_is_valid(page):
     configs = examples(page, "toml")

@@ -5,15 +5,16 @@ import pytest
 
 from tests.doc_examples import DOCS
 
-PAGE = DOCS / "guides/events.md"
+PAGES = ["guides/events.md", "guides/mcp-sources.md", "reference/events.md", "reference/jobs.md"]
 
 
 @pytest.fixture
 def example():
-    """Return the code block of docs/guides/events.md that contains some words. TOML is parsed."""
+    """Return the code block of the pages on events that contains some words. TOML is parsed."""
 
     def find(words):
-        blocks = re.findall(r"```(\w+)\n(.*?)\n```", PAGE.read_text("utf-8"), re.DOTALL)
+        pages = "".join((DOCS / page).read_text("utf-8") for page in PAGES)
+        blocks = re.findall(r"```(\w+)\n(.*?)\n```", pages, re.DOTALL)
         [(language, text)] = [block for block in blocks if words in block[1]]
         return tomllib.loads(text) if language == "toml" else text
 
