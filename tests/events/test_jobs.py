@@ -55,18 +55,18 @@ async def test_a_reminder_fires_once_for_its_person_and_cannot_be_skipped(chat, 
         return f"{context.person.id} {context.person.name}"
 
     chat.use(bot)
-    await ask_for(chat, schedule("Tell Ann to call the bank.", at="2031-05-05T09:00"))
+    await ask_for(chat, schedule("Check whether the deploy is green.", at="2031-05-05T09:00"))
     assert "</channel>\n<received>Mon 5 May 2031, 08:00 CEST</received>" in chat.model.last.text
     assert chat.model.last.news == "Job 1 is saved. It is due Mon 5 May 2031, 09:00 CEST (in 1 h)."
     assert len(await later(chat, 3500)) == 1
-    chat.model.will(skip(), tool("who"), final("Call the bank."))
+    chat.model.will(skip(), tool("who"), final("It is green."))
     await later(chat, 100)
     assert chat.model.requests[2].news.endswith(example('job="1"'))
     assert chat.model.last.results[-2].endswith("so you must answer.")
     assert chat.model.last.results[-1] == "telegram:1001 Ann"
     await chat.restart()
     await later(chat, 86_400)
-    assert chat.texts == ["Will do.", "Call the bank."]
+    assert chat.texts == ["Will do.", "It is green."]
     assert (jobs(chat), findings(chat)) == ([(1, "fired")], [])
 
 
