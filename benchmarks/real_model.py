@@ -20,10 +20,12 @@ from lastword.evals import results
 from lastword.evals.runner import results_folder
 from lastword.evals.scenario import Scenario, load
 from lastword.evals.trial import assess
+from lastword.runtime.store.timeline import TurnEventKind
 from lastword.testing import Stage, report
 
 HERE = Path(__file__).parent
 TARGET = 0.8
+MAX_REQUESTS = 8  # No scenario needs more than four, so the model is then caught in a loop.
 PATIENCE_S = 1800  # A CPU may need minutes to read the first request.
 
 
@@ -63,13 +65,18 @@ async def run_scenario(stage: Stage, bot: Process, scenario: Scenario) -> result
         await (await stage.spawn("notify", "--source", "shop", scenario.event)).wait()
     else:
         person.post(scenario.message or "")
+    requests, problem = f"turn_events WHERE kind = '{TurnEventKind.REQUEST}'", None
+    earlier_requests = count_rows(stage, requests)
     async with asyncio.timeout(PATIENCE_S):
         while count_rows(stage, "turns WHERE ended_at IS NOT NULL") == earlier:
             if bot.returncode is not None:
                 raise RuntimeError("The bot has exited.")
+            if not problem and count_rows(stage, requests) - earlier_requests > MAX_REQUESTS:
+                problem = f"The turn did not end in {MAX_REQUESTS} requests."
+                person.post("/stop")
             await asyncio.sleep(0.5)  # Faster polling would take the CPU from the model.
-    scheduled = count_rows(stage, "jobs") > jobs
-    return assess(scenario, stage.turns[earlier:], time.monotonic() - started, scheduled=scheduled)
+    seconds, scheduled = time.monotonic() - started, count_rows(stage, "jobs") > jobs
+    return assess(scenario, stage.turns[earlier:], seconds, scheduled=scheduled, problem=problem)
 
 
 def count_rows(stage: Stage, rows: str) -> int:
