@@ -26,6 +26,7 @@ from lastword.testing import Stage, report
 HERE = Path(__file__).parent
 TARGET = 0.8
 MAX_REQUESTS = 8  # No scenario needs more than four, so the model is then caught in a loop.
+START_S = 180  # The bot starts slowly beside a model that takes the CPU.
 PATIENCE_S = 1800  # A CPU may need minutes to read the first request.
 
 
@@ -49,6 +50,7 @@ def configure(stage: Stage, options: argparse.Namespace) -> None:
         model_providers={"local": provider},
     )
     shutil.copy(HERE / "real_model_shop.py", stage.folder)
+    stage.patience_s = START_S
 
 
 async def run_scenario(stage: Stage, bot: Process, scenario: Scenario) -> results.Trial:

@@ -7,7 +7,10 @@ from ..registry import Extensions
 from ..runtime.config import DeliveryMode
 from ..runtime.types.check_result import Finding
 
-_ADVICE = 'Choose another model, or set agent.delivery = "automatic".'
+_ADVICE = (
+    'With Codex, codex.tools = "guided" gives it examples, unless it has them by default. '
+    'Otherwise choose another model, or try agent.delivery = "automatic".'
+)
 
 
 async def check_model(settings: Settings, extensions: Extensions) -> Finding:
