@@ -93,6 +93,29 @@ async def test_a_status_whose_response_was_lost_is_found_and_nothing_else_is_tou
     assert chat.texts[1:] == ["Working", "Done."] and menu.buttons and not asked.deleted
 
 
+async def test_a_search_after_a_restart_leaves_earlier_buttons_alone(chat):
+    chat.model.will(planning := Gate(), final("The plan."))
+    chat.post("/plan Build it")
+    await planning.reached()
+    polling = chat.telegram.hold(method="getUpdates")
+    chat.post("/jobs")
+    await polling.reached()
+    chat.post("/queue Tidy up")  # This waits at Telegram, with a lower id than the plan's.
+    planning.open()
+    plan = await chat.receives("The plan.")
+    await all_are_deleted(chat)
+    await chat.stop()
+
+    earlier = len(statuses(chat))
+    chat.telegram.fail(lost_response(), method="sendMessage", text=" · ")
+    chat.model.will(tidying := Gate(), final("Done."))
+    await chat.start()
+    await chat.until(lambda: [it.deleted for it in statuses(chat)[earlier:]] == [True, False])
+    tidying.open()
+    await chat.settle()
+    assert plan.buttons
+
+
 async def test_a_status_is_found_after_a_kill_during_its_send(chat):
     sending = chat.telegram.hold(method="sendMessage", text=" · ", arrives=True)
     chat.model.will(hang(), final("Done."))
@@ -103,6 +126,21 @@ async def test_a_status_is_found_after_a_kill_during_its_send(chat):
     await chat.turn_of(asked)
     await all_are_deleted(chat)
     assert statuses(chat) and chat.texts == ["Done."]
+
+
+async def test_a_lost_status_is_found_when_the_last_two_sends_overlap(chat):
+    chat.telegram.fail(lost_response(), method="sendMessage", text=" · ")
+    second = chat.telegram.hold(method="sendMessage", text=" · ")
+    answer = chat.telegram.hold(method="sendMessage", text="Done.")
+    chat.model.will(gate := Gate(), final("Done."))
+    chat.post("Build it")
+    await second.reached()
+    gate.open()
+    await answer.reached()
+    second.open()
+    await chat.until(lambda: len(statuses(chat)) == 2)
+    answer.open()
+    await all_are_deleted(chat)
 
 
 async def test_a_shutdown_removes_the_status(chat):

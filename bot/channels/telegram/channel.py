@@ -155,11 +155,10 @@ class TelegramChannel(Channel):
         send = partial(sender.send, self.client, self.chats, address, part, repeat)
         if part["do"] not in sender.NEW_MESSAGE:
             return await send()
+        chat = self.chats.current_id(address)
         if part.get("status"):
-            return await self._statuses.send_status(
-                self.chats.current_id(address), part["text"], send
-            )
-        return await self._statuses.send(self.chats.current_id(address), send)
+            return await self._statuses.send_status(chat, part["text"], send)
+        return await self._statuses.send(chat, send, keeps_buttons=bool(part.get("buttons")))
 
     async def fetch(self, attachment: Attachment) -> bytes | Path:
         return await media.download(self.client, attachment)

@@ -5,6 +5,9 @@ lists a chat's messages, but their ids count up. So before a status is sent, a m
 that it may get, and each id that turns out to be another message's is struck off. After the next
 confirmed send, the lower ids that remain are probed by taking their buttons away. That changes
 nothing in a person's message or in one without buttons, and otherwise returns the message's text.
+So a search must never reach an earlier message with buttons. After a restart, the newest known id
+can be that of an update which waited while the bot sent more. Hence another memo holds the id of
+each chat's latest message with buttons, and a search begins above it.
 
 A draft (`sendMessageDraft`) would expire by itself, but Telegram for Android disables the send
 button while one shows, so nobody could steer the turn.
@@ -31,6 +34,7 @@ log = logging.getLogger(__name__)
 
 # By chat: the `ids` that a lost status may have, and a checksum of each one's text in `texts`.
 _MEMO = f"{POSITION}{NAME}:status in doubt:"
+_BUTTONS_MEMO = f"{POSITION}{NAME}:latest buttons:"  # by chat
 _CANDIDATES = 20  # ids also go to messages that the bot never sees
 _MAX_LOST = 3  # in one chat, at one time
 _MAX_CHATS = 1_000  # whose newest id is remembered
@@ -65,6 +69,7 @@ class LostStatuses:
         ids, texts = self._doubt(chat)
         if len(texts) >= _MAX_LOST:
             return Retry("the earlier status messages have not been found yet")
+        newest = max(newest, self._host.memos.get(f"{_BUTTONS_MEMO}{chat}") or 0)
         candidates = range(newest + 1, newest + 1 + _CANDIDATES)
         self._store(chat, {*ids, *candidates}, [*texts, checksum := _checksum(text)])
         try:
@@ -81,8 +86,10 @@ class LostStatuses:
 
         return await self.send(chat, send_and_resolve)
 
-    async def send(self, chat: int, send: Callable[[], Awaitable[Result]]) -> Result:
-        """Make a call that may create a message."""
+    async def send(
+        self, chat: int, send: Callable[[], Awaitable[Result]], *, keeps_buttons: bool = False
+    ) -> Result:
+        """Make a call that may create a message. No search touches one that `keeps_buttons`."""
         was_alone = chat not in self._sending
         self._sending[chat] += 1
         try:
@@ -91,22 +98,29 @@ class LostStatuses:
             self._sending -= Counter([chat])
         if isinstance(result, Sent) and result.message_id:
             self.saw(chat, message_id := int(result.message_id))
+            if keeps_buttons:
+                self._host.memos.set(f"{_BUTTONS_MEMO}{chat}", self._newest[chat])
             ids, texts = self._doubt(chat)
             # A call that overlaps this one may hold a lower id that is not struck off yet.
-            if texts and was_alone and chat not in self._sending and chat not in self._searches:
+            if texts and chat not in self._sending and chat not in self._searches:
                 earlier = sorted(other for other in ids if other < message_id)
-                self._searches[chat] = asyncio.create_task(self._search(chat, earlier, texts))
+                search = self._search(chat, earlier, texts, is_complete=was_alone)
+                self._searches[chat] = asyncio.create_task(search)
         return result
 
     def delete_chat(self, chat: int) -> None:
         self._store(chat, set(), [])
+        self._host.memos.set(f"{_BUTTONS_MEMO}{chat}", None)
 
     async def close(self) -> None:
         for task in (searches := list(self._searches.values())):
             task.cancel()
         await asyncio.gather(*searches, return_exceptions=True)
 
-    async def _search(self, chat: int, ids: list[int], texts: list[int]) -> None:
+    async def _search(
+        self, chat: int, ids: list[int], texts: list[int], *, is_complete: bool
+    ) -> None:
+        """Delete the lost statuses among `ids`. Unless `is_complete`, one may have a higher id."""
         missing = list(texts)
         try:
             while ids and missing:
@@ -117,7 +131,8 @@ class LostStatuses:
                     await self._call("deleteMessage", where)
                 else:
                     await self._host.clock.sleep(1)  # leaves the rate limit to real messages
-            self._resolve(chat, texts)
+            found = list((Counter(texts) - Counter(missing)).elements())
+            self._resolve(chat, texts if is_complete else found)
         except TelegramError:
             log.info("The search for a lost status in chat %d waits for the next send.", chat)
         finally:
