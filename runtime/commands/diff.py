@@ -14,7 +14,7 @@ from ..workspace.git.types import GitError
 from ..workspace.router import AnyGit
 from .base import Answer, CommandContext, command
 from .branch import is_git_project
-from .undo import NO_TURN, name_turn
+from .undo import EARLIER_PART, NO_TURN, name_turn
 
 MAX_INLINE_CHARS = 2_500  # a longer diff is sent as a file
 
@@ -56,6 +56,8 @@ async def _show_last_turn(ctx: CommandContext, workspace: Path) -> str | Send:
     parts = [f"I found no changes to files by {turn}."]
     if last.changes.files:
         parts = [f"Changes by {turn}:", changes_text.full_summary(last.changes)]
+    if last.has_earlier_part:
+        parts.append(f"{EARLIER_PART} Those changes are not shown here.")
     if last.problem:
         parts.append(f"It has no complete checkpoint. {escape_markdown(last.problem)}")
     return await _with_patch(ctx, "\n\n".join(parts), last.changes.patch)

@@ -3,7 +3,7 @@
 `/jobs continue TURN` is what the Continue button of a usage-limit notice sends.
 """
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from .. import notices
@@ -48,9 +48,9 @@ def job_status_lines(ctx: CommandContext) -> list[str]:
     return lines
 
 
-def stop_continuations(ctx: CommandContext) -> bool:
-    """Cancel the sender's work that waits for a reset, for /stop. Return whether there was any."""
-    waiting = ctx.services.jobs.retries_in(ctx.address)
+def stop_continuations(ctx: CommandContext, only: Callable[[Job], bool] = lambda job: True) -> bool:
+    """Cancel the work that waits for a reset, as /stop does. Return whether there was any."""
+    waiting = filter(only, ctx.services.jobs.retries_in(ctx.address))
     stopped = [job for job in waiting if is_continuation(job) and _may_cancel(ctx, job.person)]
     for job in stopped:
         ctx.services.jobs.cancel(job)

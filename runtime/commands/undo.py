@@ -6,8 +6,10 @@ from ..utils.text import code_block, escape_markdown
 from ..workspace.checkpoints.types import CheckpointError, Paths, Restored
 from ..workspace.git.changes_text import count_files, short_name
 from .base import Answer, Blocking, CommandContext, command
+from .jobs import stop_continuations
 
 NO_TURN = "I have no checkpoint of a turn that changed files here."
+EARLIER_PART = "An earlier turn with the same request also changed files."
 
 
 @command("undo", "Take back the last turn's changes to files", role=Role.MEMBER, coding_only=True)
@@ -50,6 +52,8 @@ async def _restore(ctx: CommandContext, *, redo: bool) -> Answer:
     if result.restored.count:
         note = "redone" if redo else "undone"
         ctx.conversation.threads.add_note(f"{note} {', '.join(_lines(result.restored))}")
+    if result.restored.count and not redo:  # At the reset, the model would do the work again.
+        stop_continuations(ctx, lambda job: job.workspace == str(workspace))
     paragraphs = _describe(result, redo=redo)
     if workspace in ctx.services.background.folders(ctx.address):
         paragraphs.append("A background command may still change files here. /jobs can end it.")
@@ -72,7 +76,9 @@ def _describe(result: Restored, *, redo: bool) -> list[str]:
         paragraphs.append(
             "That turn also changed git's index, branches or commits. I did not touch those."
         )
-    if not (restored.count or redo):
+    if result.has_earlier_part:
+        paragraphs.append(f"{EARLIER_PART} Another /undo takes those changes back.")
+    elif not (restored.count or redo):
         paragraphs.append("Another /undo goes on to the turn before it.")
     return paragraphs
 

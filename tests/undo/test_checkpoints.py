@@ -294,3 +294,35 @@ async def test_only_the_latest_turns_are_kept_and_only_for_a_week(machine, monke
         machine.write({"a": "5"})
     await machine.undo()
     assert machine.texts() == {"a": "4"}
+
+
+@pytest.mark.parametrize("source", [".env", "data"])
+async def test_a_file_that_was_moved_out_of_an_ignored_path_is_not_deleted(machine, source):
+    top = commit(repository(machine.workspace), {".gitignore": ".env\ndata/\n", "a": "tracked"})
+    machine.write({".env": "only copy", "data/rows": "only copy"})
+    async with machine.run() as run:
+        async with machine.step(run):
+            (top / source).rename(top / "moved")
+            (top / "a").rename(top / "b")
+        moved = "moved" if source == ".env" else "moved/rows"
+        async with machine.step(run):
+            machine.write({moved: "only copy, edited", "new": "turn"})
+
+    result = await machine.undo()
+
+    assert f"{moved} (may be a moved file that has no other copy)" in result.left.first
+    assert result.restored.first == ("a", "b", "new")
+    assert machine.texts()[moved] == "only copy, edited"
+
+
+async def test_placeholders_are_passed_over_but_real_files_of_their_names_are_not(machine):
+    top = machine.workspace
+    async with machine.turn():
+        machine.write({".vscode/settings.json": "{}", ".profile": ""})
+    async with machine.turn():  # as while a background command runs
+        (top / ".claude/.cc-writes").mkdir(parents=True)
+        for name in (".mcp.json", ".claude/settings.json"):
+            (top / name).touch(0o444)
+
+    assert (await machine.undo()).restored.first == (".profile", ".vscode/settings.json")
+    assert (top / ".mcp.json").exists()

@@ -8,7 +8,7 @@ from lastword import Bot
 from lastword.agents import Said, SimpleAgent
 from lastword.runtime.utils import limits
 from lastword.runtime.workspace.checkpoints import Checkpoints
-from lastword.testing import Gate, call, code, final, progress, prose, shell, tool
+from lastword.testing import Gate, call, code, final, progress, prose, provider_error, shell, tool
 from lastword.testing.steps import Step
 from tests.e2e.repos import commit, repository, run
 from tests.polling import eventually
@@ -224,3 +224,39 @@ async def test_forget_deletes_the_checkpoints(chat, notes):
     await chat.receives("I have deleted")
 
     assert not [path for path in chat.home.checkpoints.rglob("*") if path.is_file()]
+
+
+async def half_done_at_a_limit(chat):
+    chat.use_fake_agent()
+    limit = provider_error("usage_limit_reached", resets_at=chat.clock.now() + 3600)
+    chat.model.will(tool("write", text="half"), limit)
+    await chat.send("Write")
+    await chat.press(next(iter(chat.messages[-1].buttons)))
+    await chat.receives("I will continue")
+
+
+async def test_work_that_was_undone_is_not_continued(chat, notes):
+    await half_done_at_a_limit(chat)
+    await chat.send("/undo")
+    assert chat.texts[-2] == "Cancelled job 1: Continue: Write"
+    chat.clock.advance(3700)
+    assert len(await chat.settle()) == 1 and notes.read_text() == "mine\n"
+
+
+async def test_the_second_part_of_continued_work_mentions_the_first(chat, notes):
+    await half_done_at_a_limit(chat)
+    chat.model.will(tool("write", text="whole"), final("Done."))
+    chat.clock.advance(3700)
+    await chat.settle()
+    for command in ("/diff last", "/undo"):
+        await chat.send(command)
+        assert "An earlier turn with the same request" in chat.texts[-1]
+    await chat.send("/undo")
+    assert "An earlier turn" not in chat.texts[-1] and notes.read_text() == "mine\n"
+
+
+@pytest.mark.slow
+async def test_the_sandboxs_placeholders_are_no_changes(claude):
+    await run(claude, "echo turn > a.txt")
+    await claude.send("/undo")
+    assert claude.texts[-1].endswith("in 1 file. /redo reverses this.\n\na.txt")

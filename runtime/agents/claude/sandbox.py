@@ -17,6 +17,7 @@ from ...workspace import repositories
 from ...workspace.effective_policy import EffectivePolicy
 from ...workspace.isolation.network import is_isolated
 from ...workspace.isolation.wrapper import OWN_NETWORK
+from ...workspace.placeholders import NAMES as PLACEHOLDER_NAMES
 from ...workspace.policy import Policy
 from ...workspace.read_rules import paths_except
 from ...workspace.safe_paths import is_real
@@ -24,11 +25,6 @@ from ..process import Json
 
 # In a workspace, these files tell an agent what to run outside its sandbox.
 _AGENTS_CONFIG = (".claude", ".mcp.json", ".codex", ".agents")
-# Claude Code mounts a device in place of each of these that is missing, and `git add` fails on it.
-_PLACEHOLDERS = (
-    *(".claude", ".mcp.json", ".gitconfig", ".gitmodules", ".ripgreprc", ".idea"),
-    *(".vscode", ".bashrc", ".bash_profile", ".zshrc", ".zprofile", ".profile"),
-)
 _PATTERN = re.compile(r"[][*?]")
 _ROOT = Path("/")
 # Through these, a file tool would see the bot's processes.
@@ -123,9 +119,9 @@ def may_write(workspace: Path, access: EffectivePolicy, path: Path) -> bool:
 
 
 def placeholders(workspace: Path) -> str:
-    """Return gitignore lines for the placeholder files that the sandbox creates."""
+    """Return gitignore lines for the placeholder files that would make `git add` fail."""
     top = found.top if (found := repositories.find_enclosing(workspace)) else workspace
-    paths = (workspace.relative_to(top) / name for name in _PLACEHOLDERS)
+    paths = (workspace.relative_to(top) / name for name in PLACEHOLDER_NAMES)
     return "".join(f"/{path}\n" for path in paths)
 
 

@@ -105,10 +105,11 @@ class Checkpoints:
         """Return the changes of the turn that an undo would take back, if there is one."""
 
         def read(journal: Journal) -> TurnDiff | None:
-            if not (turn := journal.last_turn(workspace, conversation)):
+            if not (history := journal.current_history(workspace, conversation)).done:
                 return None
+            turn = history.done[-1]
             changes = patch.read(turn, workspace, journal.objects, self._policy(), self._home.git)
-            return TurnDiff(scrub(turn.title), changes, turn.problem)
+            return TurnDiff(scrub(turn.title), changes, turn.problem, history.has_earlier_part)
 
         await self._wait_for_runs(conversation)
         return await self._call(_name(workspace), read)

@@ -56,6 +56,14 @@ class History:
     # The latest results, by request, so that a request which a restart repeats is done only once.
     answers: dict[str, Restored] = field(default_factory=dict)
 
+    @property
+    def has_earlier_part(self) -> bool:
+        """Whether the last two turns had the same input, as when a limit cut the work in two.
+
+        They are undone one by one, because a person may have edited files during the pause.
+        """
+        return len(self.done) > 1 and self.done[-1].title == self.done[-2].title
+
 
 class Journal:
     """The caller runs one method at a time, except for `touch` and `abandon`."""
@@ -148,17 +156,17 @@ class Journal:
 
     # Commands
 
-    def last_turn(self, workspace: Path, conversation: str) -> TurnChanges | None:
-        """Return the turn that an undo would take back."""
+    def current_history(self, workspace: Path, conversation: str) -> History:
+        """Return a conversation's history, with any run that was cut off."""
         self._catch_up(workspace)
-        return next(reversed(self._history(conversation).done), None)
+        return self._history(conversation)
 
     def restore(
         self, workspace: Path, conversation: str, request: str, *, redo: bool
     ) -> Restored | None:
         """Undo the last turn, or redo the last that was undone. Return None if there is none."""
-        self._catch_up(workspace)
-        history = self._history(conversation)
+        history = self.current_history(workspace, conversation)
+        has_earlier_part = history.has_earlier_part and not redo
         source, target = (history.undone, history.done) if redo else (history.done, history.undone)
         if request in history.answers or not source:
             return history.answers.get(request)
@@ -177,6 +185,7 @@ class Journal:
             _summarize([f"{it} ({left[it]})" for it in left if it in named or it in turn.left]),
             turn.changed_git,
             turn.problem,
+            has_earlier_part,
         )
         target.append(turn)
         history.answers = dict([*history.answers.items(), (request, result)][-_ANSWERS_KEPT:])

@@ -49,6 +49,8 @@ class Recording:
                 turn.changed_git |= bool(own)
             elif own and (own >= other or change.is_of_a_folder):
                 _add_change(turn, path, change, is_shared=own == other)
+                if observation.moved_in and path in turn.changes:
+                    turn.left[path] = Reason.MOVED_IN
             elif path not in turn.changes and not change.is_of_a_folder and not _left_out(change):
                 turn.left.setdefault(path, Reason.NOT_THE_TURNS)
 
@@ -64,7 +66,8 @@ def _claim(steps: Iterable[Step], observation: Observation) -> int:
 
 
 def _add_change(turn: TurnChanges, path: str, change: Change, *, is_shared: bool) -> None:
-    is_shared |= turn.left.pop(path, None) is Reason.SHARED
+    earlier_reason = turn.left.pop(path, None)
+    is_shared |= earlier_reason is Reason.SHARED
     earlier = turn.changes.pop(path, None)
     if earlier and earlier.after == change.after:  # A kill made a scan find the same change again.
         change = earlier
@@ -77,6 +80,8 @@ def _add_change(turn: TurnChanges, path: str, change: Change, *, is_shared: bool
         turn.changes[path] = change
         if is_shared and not change.is_of_a_folder:
             turn.left[path] = Reason.SHARED
+        elif earlier_reason is Reason.MOVED_IN and change.after:
+            turn.left[path] = Reason.MOVED_IN
 
 
 def _left_out(change: Change) -> Reason | None:

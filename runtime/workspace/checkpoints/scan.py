@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...utils import limits
-from .. import repositories
+from .. import placeholders, repositories
 from ..policy import Policy
 from ..repositories import Repository
 from ..safe_paths import ATTACHMENTS, is_real, open_folder, open_regular_file
@@ -103,6 +103,7 @@ class Scan:
         self._ignored: dict[Repository, tuple[float, set[str]]] = {}  # with when git was asked
         self._to_copy: list[tuple[str, str, int]] = []  # the folder, name and size of each file
         self._changed_at: dict[str, float] = {}
+        self._old_files: set[str] = set()  # copied, but last written before the previous scan
         self._count = self._bytes = 0
 
     def run(self) -> Snapshot:
@@ -123,18 +124,36 @@ class Scan:
     def observations(self) -> Iterator[Observation]:
         """Yield what has changed since the previous scan. Call this after `run`."""
         since, now = self._previous.began_at, time.time()
-        for path, change in self._compare(""):
+        changes = dict(self._compare(""))
+        moved_in = self._moved_in(changes)
+        for path, change in changes.items():
             # A deletion leaves no time, and a file in a renamed folder keeps its old one.
             at = self._changed_at.get(path, 0)
             tick = _tick(at)
             if since - tick <= at <= now:
-                yield Observation(path, change, max(at, since), min(at + tick, now))
+                span = (max(at, since), min(at + tick, now))
             else:
-                yield Observation(path, change, since, now)
+                span = (since, now)
+            yield Observation(path, change, *span, moved_in=path in moved_in)
         before = self._previous.repositories
         for top, (_, state) in self._snapshot.repositories.items():
             if top not in before or before[top][1] != state:
                 yield Observation(GIT_STATE, Change(None, None), since, now)
+
+    def _moved_in(self, changes: dict[str, Change]) -> set[str]:
+        """Return the files that may be the only copy of something left out that has vanished.
+
+        A move keeps a file's time, so such a file is older than the previous scan, which did not
+        store its content.
+        """
+        if not any(before and not before.mode and not after for before, after in changes.values()):
+            return set()
+        stored = set(self._previous.digests())
+        return {
+            path
+            for path, (_, after) in changes.items()
+            if after and path in self._old_files and after.content not in stored
+        }
 
     def _walk(
         self, descriptor: int, folder: str, repository: Repository | None, rules: int
@@ -142,6 +161,8 @@ class Scan:
         """Record an open folder and all that is under it, and close it."""
         try:
             listing = _list(descriptor)
+            for name in placeholders.among(listing, descriptor, folder):
+                del listing[name]
             if folder and ".git" in listing:
                 repository = repositories.find_at(self._workspace / folder) or repository
                 rules = self._note_repository(repository) if repository else rules
@@ -263,6 +284,8 @@ class Scan:
             self._record_failure(folder, name, error)
             return
         self._changed_at[folder + name] = status.st_ctime
+        if status.st_mtime < self._previous.began_at:
+            self._old_files.add(folder + name)
         # A second write within the same tick of the clock would leave the status as it is.
         is_settled = status.st_ctime < read_at - _tick(status.st_ctime)
         stamp = _stamp(status) if is_settled else _READ_AGAIN

@@ -23,6 +23,7 @@ class Reason(StrEnum):
     CHANGED_SINCE = "changed since"
     NOT_THE_TURNS = "changed by someone else during the turn"
     SHARED = "someone else may have changed it too"
+    MOVED_IN = "may be a moved file that has no other copy"
     FAILED = "could not be written"
 
 
@@ -55,6 +56,7 @@ class Observation(NamedTuple):
     change: Change
     earliest: float
     latest: float
+    moved_in: bool = False  # the file may have come from a path that has no copy
 
 
 @dataclass
@@ -92,6 +94,7 @@ class Restored:
     left: Paths  # each is followed by its reason, in brackets
     changed_git: bool
     problem: str | None
+    has_earlier_part: bool = False  # see `History.has_earlier_part`
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,3 +104,4 @@ class TurnDiff:
     title: str
     changes: CheckoutChanges
     problem: str | None
+    has_earlier_part: bool = False
