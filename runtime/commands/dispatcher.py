@@ -6,8 +6,9 @@ here until the command has finished, and is then routed again.
 
 import logging
 from collections import Counter
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Coroutine
 from dataclasses import replace
+from typing import Any
 
 from .. import notices
 from ..approvals.manager import ApprovalManager
@@ -59,10 +60,10 @@ class CommandDispatcher:
         if isinstance(answer, Blocking):
             self.under_way[conversation.address] += 1
             self._held[conversation.address] = []
-            self._services.tasks.spawn(self._finish_blocking(conversation, item, answer.answer))
+            self._spawn(self._finish_blocking(conversation, item, answer.answer), answer.answer)
         elif isinstance(answer, Awaitable):
             self.under_way[conversation.address] += 1
-            self._services.tasks.spawn(self._finish(conversation, item, answer))
+            self._spawn(self._finish(conversation, item, answer), answer)
         else:
             self._reply(conversation, item, answer)
 
@@ -124,6 +125,12 @@ class CommandDispatcher:
             needed = command.required_role(private=ctx.is_private)
             return notices.needs_role(f"/{command.name}", needed)
         return command.handler(ctx)
+
+    def _spawn(self, finish: Coroutine[Any, Any, None], pending: Awaitable[Answer]) -> None:
+        """Run `finish`. A shutdown may cancel it before it has begun to await `pending`."""
+        task = self._services.tasks.spawn(finish)
+        if isinstance(pending, Coroutine):
+            task.add_done_callback(lambda _: pending.close())
 
     def _route_first(self, item: InboxItem) -> None:
         """Put an unknown command that turned out to be a message ahead of the input it held up."""

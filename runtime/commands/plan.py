@@ -12,6 +12,7 @@ from ..turn.plan_offer import plan_choices
 from ..types.menu import Menu
 from ..types.messages import Kind, Role
 from .base import Answer, CommandContext, command
+from .jobs import stop_continuations
 from .queue import enqueue, has_task, withdraw, withdrawn_id
 
 _DECISION = re.compile(r"(?P<choice>go|go ahead|drop)(?: (?P<turn>[0-9]{1,18}))?", re.IGNORECASE)
@@ -68,6 +69,7 @@ def _drop(ctx: CommandContext, current: OpenPlan) -> str:
     if conversation.plans.is_in_its_thread(current, ctx.item):
         conversation.threads.add_note("plan_dropped")
     conversation.plans.close(_label(ctx, "Dropped"))
+    stop_continuations(ctx, lambda job: job.origin == current.origin)  # It would reopen the plan.
     return "Dropped the plan."
 
 

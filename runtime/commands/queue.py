@@ -55,9 +55,11 @@ def enqueue(ctx: CommandContext, name: str, text: str, **fields: Any) -> None:
         notice = notices.plain("queued_behind", place=ahead + 1) if ahead else notices.QUEUED
         menu = Menu(ctx.words(notice), [Choice("Withdraw", f"{name} withdraw {item.id}")])
         receipt = menu.as_send(ctx.channel.abilities)
-        ctx.services.outbox.notify(
+        entry = ctx.services.outbox.notify(
             ctx.address, replace(receipt, reply_to=item.inbound.message_id, silent=True)
         )
+        if receipt.buttons:
+            conversation.receipts.add(item, entry)
 
 
 def has_task(ctx: CommandContext) -> bool:

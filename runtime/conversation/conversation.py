@@ -43,6 +43,7 @@ from .background import BackgroundTracker
 from .compaction import Compactor
 from .plans import Plans
 from .queue import InputQueue, is_rest_of_queued_text
+from .receipts import QueueReceipts
 from .visitor_limits import VisitorLimits
 from .visitor_slots import TurnSlot, VisitorSlots
 
@@ -87,6 +88,7 @@ class Conversation:
         self._turns = TurnFactory(scope, services)
         self._compactor = Compactor(scope, self._turns, services)
         self.plans = Plans(scope, services)
+        self.receipts = QueueReceipts(self.address, services)
         self._queue = InputQueue(
             self.address,
             self.dispatch,
@@ -232,6 +234,7 @@ class Conversation:
                 self._outbox.reply(stuck, _bug_notice(stuck))
             if self.turn:
                 self.turn.expect_continuation(False)
+        self.receipts.close_all_but(self._queue)
         self._update_slot()
 
     @contextmanager
@@ -321,6 +324,7 @@ class Conversation:
             turn.handle(events.AccessRevoked(tuple(item.id for item in turn.inputs.items), reason))
         self._remove_closed_turn()
         self._store.drop(self._queue.clear(), reason)
+        self.receipts.clear()
         self.threads.reset()
         self.latest_turn = self.turn
         if payer := self._meter.last_payer:  # They still pay for tokens that are reported late.

@@ -12,12 +12,14 @@ later: a recovery, a retry, or the report of a background command.
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from .. import notices
 from ..prompting.builder import title
 from ..store.records import InboxItem, OpenPlan
 from ..turn.context import TurnScope, TurnServices
 from ..types.messages import Inbound, Kind, Origin, Send
 
 REPLACED = "Replaced by a newer plan"
+_REMIND_AFTER_S = 3600  # A person who writes this much later may have forgotten the plan.
 
 
 class Plans:
@@ -49,6 +51,7 @@ class Plans:
             if is_candidate and self.is_in_its_thread(plan, item):
                 item.inbound = replace(item.inbound, planning=True)
                 self._services.store.save_item(item)
+                self._remind_of_old_plan(plan, item.inbound)
 
     def turn_opened(self, turn: int, origin: Origin, items: Sequence[InboxItem]) -> None:
         """Let the turn write the plan's next version, if a person has asked it for one.
@@ -61,14 +64,21 @@ class Plans:
         asked = (item.inbound.addressed and item.inbound.kind is not Kind.EVENT for item in items)
         if origin.planning and any(asked):
             task = plan.title if plan and not items[0].inbound.queued else title(items)
+            now = self._services.clock.now()
             self.close(REPLACED)
-            self._threads.update(plan=OpenPlan(turn, origin, task))
+            self._threads.update(plan=OpenPlan(turn, origin, task, asked_at=now))
 
     def close(self, label: str) -> None:
         """End the open plan, if there is one, and put the label in the place of its buttons."""
         if plan := self.current:
             self._threads.update(plan=None)
             self._services.tasks.spawn(self._replace_buttons(plan.turn, label))
+
+    def _remind_of_old_plan(self, plan: OpenPlan, message: Inbound) -> None:
+        is_old = self._services.clock.now() - plan.asked_at > _REMIND_AFTER_S
+        if is_old and message.addressed and not (message.quote or message.continues):
+            notice = notices.plain("plan_still_open", title=plan.title)
+            self._services.outbox.notify(message.conversation, notice, silent=True)
 
     async def _replace_buttons(self, turn: int, label: str) -> None:
         address = self._threads.state.address

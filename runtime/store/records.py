@@ -48,6 +48,7 @@ class OpenPlan:
     origin: Origin
     title: str = ""  # the first words of its task
     ready: bool = False  # that turn has given its answer
+    asked_at: float = 0  # when that turn began
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from .. import notices
 from ..state.threads import Threads
+from ..store.records import OpenPlan
 from ..types.menu import Choice, Menu
 from ..types.messages import Delivery, Intent, Send
 from .context import TurnPlan, TurnServices
@@ -26,6 +27,12 @@ class PlanOffer:
     def applies(self) -> bool:
         plan = self._threads.state.plan
         return plan is not None and plan.turn == self._turn.id
+
+    @property
+    def undecided_in_thread(self) -> OpenPlan | None:
+        """The open plan, if the turn's model knows it and so might carry it out unasked."""
+        plan = None if self._turn.setup.assistant else self._threads.state.plan
+        return plan if plan and plan.origin.first_turn == self._turn.origin.first_turn else None
 
     def add_to(self, delivery: Delivery) -> Delivery:
         """Return the delivery, with the choices under it if it is the plan."""

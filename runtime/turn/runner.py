@@ -97,6 +97,7 @@ class TurnRunner:
             return
         if how == "steer":
             self._status.acknowledge([item.inbound for item in items if is_addressed_message(item)])
+            self._name_topic()
         addressed = {item.id: item.inbound.addressed for item in items}
         self.handle(events.InputAdded(addressed, as_answer, continuations))
 
@@ -349,8 +350,7 @@ class TurnRunner:
             self._track_reminders(reminded=True)
         run = self._run = RunState(plan.agent, self._services.clock)
         setup = replace(self._setup, grants=approvals.grants(), title=title(self.inputs.items))
-        messages = filter(is_addressed_message, self.inputs.items)
-        self._services.status.name_topic(plan.address, title(messages))
+        self._name_topic()
         inputs = self.inputs.rendered(inbox_ids)
         if key := self._scope.threads.turn_state.note:
             inputs = (self._services.prompts.last_turn_note(key, self.id), *inputs)
@@ -384,6 +384,10 @@ class TurnRunner:
         run.begin(start, partial(self._on_agent_event, run))
         self._spawn(self._watch_for_stall(run))
 
+    def _name_topic(self) -> None:
+        messages = filter(is_addressed_message, self.inputs.items)
+        self._services.status.name_topic(self.plan.address, title(messages))
+
     def _notes(self, reason: RunReason) -> Iterator[str]:
         """Yield what the model is told, besides its input, when a run starts."""
         plan, prompts, items = self.plan, self._services.prompts, self.inputs.items
@@ -394,6 +398,8 @@ class TurnRunner:
             yield prompts.note("guest")
         if plan.origin.planning:
             yield prompts.note("planning" if self._plan_offer.applies else "read_only")
+        elif undecided := self._plan_offer.undecided_in_thread:
+            yield prompts.note("plan_undecided", title=undecided.title)
         has_origin = any(item.inbound.origin for item in items)
         if has_origin and self._scope.workspaces.has_left(plan.origin) and not plan.setup.assistant:
             yield prompts.note("job_moved", folder=plan.origin.folder)

@@ -83,7 +83,7 @@ async def test_plan_queue_limit_kill_continue_and_undo(stage, request, agent):
     bot = await evening.start_bot()
     ann.post("/jobs")
     listed = (await ann.receives("Due ")).text
-    assert "Continue: Go ahead." in listed and "Continue: Write the docs" in listed
+    assert "Continue: Go ahead: Rewrite" in listed and "Continue: Write the docs" in listed
     assert model.count == requests
 
     # At the reset, both go on in order, in the thread that knows what is done.

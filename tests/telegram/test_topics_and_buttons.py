@@ -4,9 +4,10 @@ import pytest
 from telegram import CopyTextButton, InlineKeyboardButton, InlineKeyboardMarkup
 from telegram.error import BadRequest
 
-from lastword.runtime.types.messages import Send
+from lastword.runtime.events.event import posted
+from lastword.runtime.types.messages import Address, Send
 from lastword.runtime.utils import secrets
-from lastword.testing import final, server_error, shell
+from lastword.testing import Gate, final, server_error, shell
 
 
 @pytest.fixture
@@ -38,6 +39,17 @@ async def test_a_new_topic_is_named_once_after_its_first_message(chat, ann):
     assert name.startswith("Use [secret] in 😀") and name.endswith("😀…")
     await say(chat, topic, "And another thing")
     assert len(chat.telegram.called("editForumTopic")) == 1
+
+
+async def test_a_topic_is_named_after_a_message_that_joins_a_turn(chat, ann):
+    topic = ann.new_topic()
+    chat.model.will(gate := Gate())
+    await chat.app.accept([posted("ci", Address.parse(topic.address), "The build failed", None)])
+    await gate.reached()
+    topic.post("Why is that?")
+    assert await is_named(chat, topic) == "Why is that?"
+    gate.open()
+    await chat.settle()
 
 
 async def test_a_topic_that_the_person_named_keeps_its_name(chat, ann):

@@ -396,3 +396,12 @@ async def test_a_visitor_learns_nothing_of_a_limit(chat, agent):
     assert visitor.texts[-1] == "Checked."
     shown = str([(message.text, message.buttons) for message in visitor.messages])
     assert not [word for word in ("limit", "account", "23:09", "Continue") if word in shown]
+
+
+async def test_a_dropped_plan_is_not_continued(chat):
+    chat.model.will(LIMIT)
+    await chat.send("/plan Paint the shed")
+    await press(chat, CONTINUE)
+    await chat.send("/plan drop")
+    assert chat.texts[-2:] == ["Cancelled job 1: Continue: Paint the shed", "Dropped the plan."]
+    assert len(await at_the_reset(chat)) == 1

@@ -270,3 +270,26 @@ async def test_an_agent_that_cannot_be_kept_read_only_makes_no_plan(chat, agent)
     await chat.send("/plan Paint the shed")
     assert chat.texts[-1].startswith("Puppet cannot be kept read-only")
     assert not agent.starts
+
+
+async def test_a_turn_that_can_write_is_told_that_the_plan_is_undecided(chat, agent):
+    await planned(chat)
+    chat.model.will(final("Swept."), final("Painted."))
+    await chat.send("/queue Sweep the yard")
+    assert 'not yet decided on your plan for "Paint the shed"' in agent.starts[-1].note
+    await chat.send("/plan go")
+    assert "not yet decided" not in agent.starts[-1].note
+    assert modes(agent) == ["plan", "write", "write"]
+
+
+@pytest.mark.parametrize(
+    ("hours", "as_reply", "told"), [(0, False, 0), (9, True, 0), (9, False, 1)]
+)
+async def test_a_much_later_message_is_told_that_it_revises(chat, agent, hours, as_reply, told):
+    plan = await planned(chat)
+    await later(chat, hours * 3600)
+    chat.model.will(final("1. Paint it blue."), final("1. Paint it red."))
+    await chat.send("In blue", reply_to=plan if as_reply else None)
+    await chat.send("In red")
+    assert sum("“Paint the shed” is still open" in text for text in chat.texts) == told
+    assert modes(agent) == ["plan"] * 3

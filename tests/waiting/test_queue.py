@@ -72,9 +72,11 @@ async def test_queued_text_stays_in_the_project_in_which_it_was_sent(chat, agent
 async def test_withdrawn_text_gets_a_last_word_and_never_runs(chat, agent):
     gate = await busy(chat)
     receipt = await queue(chat, "Delete *everything*")
+    data = receipt.buttons["Withdraw"]
     await chat.press("Withdraw", receipt)
     await chat.receives("Withdrawn: Delete *everything*")
-    await chat.press("Withdraw", receipt)
+    await chat.until(lambda: [*receipt.buttons] == ["No longer queued"])
+    chat.owner.tap("Withdraw", receipt, data=data)
     await chat.receives("That is no longer queued")
     gate.open()
     assert len(await chat.settle()) == 1
@@ -133,3 +135,12 @@ async def test_an_edit_replaces_queued_text(chat, agent):
     gate.open()
     assert len(await chat.settle()) == 2
     assert asked(agent.starts[-1]) == ["Paint it blue"]
+
+
+async def test_a_receipt_loses_its_button_when_its_text_starts(chat):
+    first = await busy(chat, together(second := Gate(), final("Second done.")), final("Done."))
+    receipts = [await queue(chat, text) for text in ("Second", "Third")]
+    first.open()
+    await chat.until(lambda: [[*it.buttons] for it in receipts] == [["✓ Started"], ["Withdraw"]])
+    second.open()
+    await chat.settle()
