@@ -25,8 +25,14 @@ def fill(workspace, files):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(f"value = {number}\n" * 50)
     (workspace / ".gitignore").write_text("*.log\n")
-    track = "git init -q && git ls-files -o | git update-index --add --info-only --stdin"
-    subprocess.run(track, shell=True, cwd=workspace, check=True)
+    # This commits the files without writing their objects, which no checkpoint reads.
+    commit = """git init -q
+        git ls-files -o | git update-index --add --info-only --stdin
+        tree=$(git write-tree --missing-ok)
+        commit=$(git -c user.name=Ann -c user.email=ann@example.com commit-tree -m Start $tree)
+        git update-ref HEAD $commit
+        sleep 1 && git update-index --refresh --force-write-index"""
+    subprocess.run(["sh", "-ec", commit], cwd=workspace, check=True)
 
 
 async def seconds(work):
