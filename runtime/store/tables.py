@@ -68,10 +68,16 @@ class ConversationRow(Base, table=True):
 
     __tablename__ = "conversations"
 
-    id: str = _column("`CHANNEL:CHAT` or `CHANNEL:CHAT/TOPIC`", primary_key=True)
-    input_tokens: int = _count("All input tokens, including those used outside its turns")
-    output_tokens: int = _count("All output tokens, counted the same way")
-    thread: str | None = _optional("Internal. The agent's thread")
+    id: str = _column(
+        "The conversation's address: `CHANNEL:CHAT` or `CHANNEL:CHAT/TOPIC`", primary_key=True
+    )
+    input_tokens: int = _count(
+        "All input tokens of the conversation, including those used outside its turns"
+    )
+    output_tokens: int = _count(
+        "All output tokens of the conversation, including those used outside its turns"
+    )
+    thread: str | None = _optional("Internal. The id of the agent's current thread")
     fingerprint: str | None = _optional(
         "Internal. A hash of that thread's prompt, tools and workspace"
     )
@@ -81,20 +87,26 @@ class ConversationRow(Base, table=True):
     project: str | None = _optional("The project chosen with /project")
     model: str | None = _optional("The model chosen with /model")
     effort: str | None = _optional("The reasoning effort chosen with /model")
-    note: str | None = _optional("Internal. What the model is to be told at its next turn")
-    grants: list[dict[str, Any]] = _list("Internal. What was allowed for this conversation")
+    note: str | None = _optional("Internal. A note that the model gets at the next turn")
+    grants: list[dict[str, Any]] = _list(
+        "Internal. The grants that were given for this conversation"
+    )
     switches: list[Any] = _list(
         "Internal. Each /new, /project or /resume that waits for earlier input to be answered"
     )
     agent: str | None = _optional("Internal. The agent that holds the thread")
     chosen_agent: str | None = _optional("The agent chosen with /agent")
-    moves: list[Any] = _list("Internal. The worktree chosen with /branch, and from which input on")
-    default_model: str | None = _optional("Internal. The last turn's model, if none was chosen")
+    moves: list[Any] = _list(
+        "Internal. The worktrees chosen with /branch, and the input from which each one applies"
+    )
+    default_model: str | None = _optional(
+        "Internal. The model of the last turn, if no model was chosen"
+    )
     context: dict[str, Any] | None = _optional(
         "Internal. How full the model's context was after the last request", sa_type=JSON
     )
     plan: dict[str, Any] | None = _optional(
-        "Internal. The /plan that waits for Go ahead or Drop", sa_type=JSON
+        "Internal. The plan that waits for Go ahead or Drop", sa_type=JSON
     )
 
 
@@ -103,13 +115,13 @@ class ArchivedThreadRow(Base, table=True):
 
     __tablename__ = "earlier_conversations"
 
-    conversation: str = _column("The chat", primary_key=True)
+    conversation: str = _column("The address of the chat", primary_key=True)
     first_turn: int = _column("The `first_turn` of the thread's turns", primary_key=True)
     project: str | None = _optional("The project chosen with /project")
     agent: str | None = _optional("The agent that holds the thread")
-    thread: str | None = _optional("The agent's thread")
+    thread: str | None = _optional("The id of the agent's thread")
     fingerprint: str | None = _optional("A hash of that thread's prompt, tools and workspace")
-    note: str | None = _optional("What the model is to be told at its next turn")
+    note: str | None = _optional("A note that the model gets at the thread's next turn")
 
 
 class TurnRow(Base, table=True):
@@ -123,108 +135,141 @@ class TurnRow(Base, table=True):
         _AUTOINCREMENT,
     )
 
-    id: int = _column("Rises with time", primary_key=True)
-    conversation: str = _column("Where the input came from", index=True)
-    delivery: str = _column("`message_tool_only` or `automatic`")
-    started_at: str = _column("When the input was handed over", index=True)
-    ended_at: str | None = _optional("Null while open")
+    id: int = _column("The turn's id. Later turns have higher ids", primary_key=True)
+    conversation: str = _column("The conversation that the input came from", index=True)
+    delivery: str = _column("The delivery mode: `message_tool_only` or `automatic`")
+    started_at: str = _column("When the turn got its first input", index=True)
+    ended_at: str | None = _optional("When the turn ended. Null while it is open")
     outcome: str | None = _optional(
-        "`answered`, `silent`, `stopped` or `failed`; null while open", index=True
+        "`answered`, `silent`, `stopped` or `failed`. Null while the turn is open", index=True
     )
     released_by: str | None = _optional(
-        "`explicit_final`, `omitted_final`, `automatic`, `fallback` or null"
+        "How the answer was sent: `explicit_final`, `omitted_final`, `automatic` or `fallback`. "
+        "Null if there was no answer"
     )
-    model: str | None = _optional("The model that ran")
-    model_requests: int = _count("The turn's own requests, failed ones included")
+    model: str | None = _optional("The model that ran the turn")
+    model_requests: int = _count(
+        "The number of the turn's own model requests, including failed requests"
+    )
     input_tokens: int = _count("The input tokens of those requests")
     cached_input_tokens: int = _count("The part of the input tokens read from the cache")
     output_tokens: int = _count("The output tokens of those requests")
-    error: str | None = _optional("Why it failed")
+    error: str | None = _optional("Why the turn failed")
     first_word_at: str | None = _optional("When the chat first showed progress or an answer")
     final_at: str | None = _optional("When the final was confirmed")
-    omitted_finals: int = _count("Sends in which the model left `final` out")
-    reminders: int = _count("Times that the model was reminded to answer")
-    recoveries: int = _count("Times that the turn was resumed after a crash")
-    agent: str | None = _optional("The agent that ran it")
-    workspace: str | None = _optional("The folder that it worked in")
-    worker: str | None = _optional("The worker that ran it last. Null on the bot's own machine")
-    first_turn: int | None = _optional("Internal. The same for all turns from one /new on")
-    tries: int = _count("Internal. Runs that the agent began since the turn last made progress")
-    restarts: int = _count("Internal. Orderly restarts that came while the agent was at work on it")
+    omitted_finals: int = _count("The number of sends in which the model left out `final`")
+    reminders: int = _count("How often the model was reminded to answer")
+    recoveries: int = _count("How often the turn was resumed after a crash")
+    agent: str | None = _optional("The agent that ran the turn")
+    workspace: str | None = _optional("The folder that the turn worked in")
+    worker: str | None = _optional(
+        "The last worker that ran the turn. Null if it ran on the bot's own machine"
+    )
+    first_turn: int | None = _optional(
+        "Internal. The id of the first turn since /new. All turns of a thread share it"
+    )
+    tries: int = _count(
+        "Internal. The number of runs that the agent began since the turn last made progress"
+    )
+    restarts: int = _count(
+        "Internal. The number of orderly restarts while the agent was working on the turn"
+    )
     origin: dict[str, Any] | None = _origin()
-    resets_at: str | None = _optional("When the usage limit that it met resets, if that is known")
+    resets_at: str | None = _optional(
+        "If the turn hit a usage limit, when that limit resets. Null if that is not known"
+    )
 
 
 class InboxRow(Base, table=True):
-    """Accepted input. It is committed before its sender is told that it arrived."""
+    """Accepted input. A row is committed before its sender is told that the input arrived."""
 
     __tablename__ = "inbox"
     __table_args__ = (_unfinished_index("inbox", "settled_at"), _AUTOINCREMENT)
 
-    id: int = _column("In order of arrival", primary_key=True)
+    id: int = _column("The input's id, in order of arrival", primary_key=True)
     key: str = _column("Internal. A second input with the same key is dropped", unique=True)
-    conversation: str = _column("Where it is answered")
-    source: str = _column("The channel's name, or that of an event's origin")
+    conversation: str = _column("The conversation in which the input is answered")
+    source: str = _column("The name of the channel, or of the event's source")
     kind: str = _column(
-        "`message`, `event`, `job`, `command` or `press`; `pruned` if only the key is left"
+        "`message`, `event`, `job`, `command` or `press`. It is `pruned` if the content has been "
+        "deleted and only the key is left"
     )
-    sender: str | None = _optional("The person's name")
-    text: str = _column("What was said")
-    addressed: bool = _column("A person expects an answer, so the model may not skip it")
+    sender: str | None = _optional("The name of the person who sent the input")
+    text: str = _column("The text of the input")
+    addressed: bool = _column(
+        "1 if a person expects an answer, so that the model may not skip the input"
+    )
     details: dict[str, Any] = _column(
-        "Internal. Attachments, quote and envelope fields", sa_type=JSON
+        "Internal. The attachments, the quote and the fields of the envelope", sa_type=JSON
     )
-    received_at: str = _column("When it was committed")
-    handed_at: str | None = _optional("When it was given to a turn", index=True)
-    settled_at: str | None = _optional("Null while it is still owed a last word")
-    turn_id: int | None = _optional("The turn that answered it, or is at work on it", index=True)
-    reply_id: int | None = _optional("The delivery that answered it, if no turn did")
-    person: str | None = _optional("Who it came from, as `CHANNEL:ID`. Null for an outside event")
-    workspace: str | None = _optional("Internal. The folder that it was meant for")
-    dropped: str | None = _optional("Why it gets no last word, such as its sender's removal")
+    received_at: str = _column("When the input was committed")
+    handed_at: str | None = _optional("When the input was given to a turn", index=True)
+    settled_at: str | None = _optional(
+        "When the input was settled. Null while it still needs a last word"
+    )
+    turn_id: int | None = _optional(
+        "The turn that answered the input, or is working on it", index=True
+    )
+    reply_id: int | None = _optional("The delivery that answered the input, if no turn did")
+    person: str | None = _optional("The sender, as `CHANNEL:ID`. Null for an outside event")
+    workspace: str | None = _optional("Internal. The folder that the input was meant for")
+    dropped: str | None = _optional(
+        "Why the input gets no last word, for example because its sender was removed"
+    )
     restored: bool = _flag(
-        "Internal. It was unanswered in a backup, and may have been answered since"
+        "Internal. 1 if the input was unanswered in a restored backup. It may have been answered "
+        "after the backup was made"
     )
-    job: int | None = _optional("The job that fired")
+    job: int | None = _optional("The id of the job that caused the input")
 
 
 class DeliveryRow(Base, table=True):
-    """The outbox. A row is committed before its first part is tried."""
+    """The outbox, with one row for each outgoing message. A row is committed before it is sent."""
 
     __tablename__ = "deliveries"
     __table_args__ = (_unfinished_index("deliveries", "settled_at"), _AUTOINCREMENT)
 
-    id: int = _column("In order of sending", primary_key=True)
-    turn_id: int | None = _optional("Null for a reply to a command", index=True)
-    target: str = _column("The conversation that it goes to")
+    id: int = _column("The delivery's id, in order of sending", primary_key=True)
+    turn_id: int | None = _optional(
+        "The turn that sent the message. Null for a reply to a command", index=True
+    )
+    target: str = _column("The conversation that the message goes to")
     intent: str = _column("`progress`, `final`, `notice` or `cross_chat`")
     action: str = _column("`send`, `edit` or `react`")
-    text: str = _column("The Markdown, or the emoji")
+    text: str = _column("The message in Markdown, or the emoji of a reaction")
     details: dict[str, Any] = _column(
-        "Internal. Files, buttons and the message referred to", sa_type=JSON
+        "Internal. The files, the buttons, and the message that this one refers to", sa_type=JSON
     )
     parts: list[dict[str, Any]] = _column(
-        "Internal. The channel's calls: chunks and files", sa_type=JSON
+        "Internal. The calls to the channel: pieces of text, and files", sa_type=JSON
     )
     message_ids: list[str | None] = _column(
-        "One for each part that is done; null for a part left in doubt", sa_type=JSON
+        "The channel's message id for each finished part, or null for a part that was left in "
+        "doubt",
+        sa_type=JSON,
     )
     state: str = _column("`pending`, `sending`, `confirmed`, `failed` or `unknown`")
-    attempts: int = _count("Calls to the channel, over all parts")
-    lost: int = _count("Internal. Copies of the current part whose response was lost")
+    attempts: int = _count("The number of calls to the channel, for all parts together")
+    lost: int = _count("Internal. The number of copies of the current part whose response was lost")
     doubt_since: str | None = _optional("Internal. When the current part was first left in doubt")
     answers: list[int] = _column("Internal. The inbox rows that a final answers", sa_type=JSON)
     releases: str | None = _optional(
-        "Internal. For a final: the turn's `released_by` once confirmed"
+        "Internal. For a final: the value that the turn's `released_by` gets once the final is "
+        "confirmed"
     )
-    created_at: str = _column("When it was queued")
-    confirmed_at: str | None = _optional("When its last part was confirmed")
-    settled_at: str | None = _optional("Null while the outbox is still trying")
+    created_at: str = _column("When the message was queued")
+    confirmed_at: str | None = _optional("When the last part was confirmed")
+    settled_at: str | None = _optional(
+        "When the outbox finished with the message. Null while it is still trying"
+    )
     error: str | None = _optional("Why the last attempt failed")
     restored: bool = _flag(
-        "Internal. It may have been sent after a backup, so every part is marked"
+        "Internal. 1 if the row is from a restored backup. The message may have been sent "
+        "already, so every part gets the repeat mark"
     )
-    about: str | None = _optional("Internal. The visitor's chat that this reports to an owner")
+    about: str | None = _optional(
+        "Internal. For a report to an owner: the visitor's chat that the report is about"
+    )
 
 
 class TurnEventRow(Base, table=True):
@@ -232,11 +277,11 @@ class TurnEventRow(Base, table=True):
 
     __tablename__ = "turn_events"
 
-    id: int = _column("In order of occurrence", primary_key=True)
-    turn_id: int = _column("The turn", index=True)
-    at: str = _column("When it happened")
+    id: int = _column("The event's id, in order of occurrence", primary_key=True)
+    turn_id: int = _column("The turn that the event belongs to", index=True)
+    at: str = _column("When the event happened")
     kind: str = _column("One of the kinds below")
-    data: dict[str, Any] = _column("JSON", sa_type=JSON)
+    data: dict[str, Any] = _column("The event's details. The keys depend on the kind", sa_type=JSON)
 
 
 class JobRow(Base, table=True):
@@ -245,31 +290,43 @@ class JobRow(Base, table=True):
     __tablename__ = "jobs"
     __table_args__ = (_unfinished_index("jobs", "ended_at"), _AUTOINCREMENT)
 
-    id: int = _column("As /jobs shows it", primary_key=True)
-    conversation: str = _column("Where it fires")
-    turn_id: int = _column("The turn that added it, which may have been pruned", index=True)
-    person: str | None = _optional("Who asked for it or approved it, as `CHANNEL:ID`")
+    id: int = _column("The job's id, as /jobs shows it", primary_key=True)
+    conversation: str = _column("The conversation in which the job fires")
+    turn_id: int = _column(
+        "The turn that added the job. That turn may have been pruned", index=True
+    )
+    person: str | None = _optional(
+        "The person who asked for the job or approved it, as `CHANNEL:ID`"
+    )
     sender: str | None = _optional("That person's name")
     workspace: str = _column("The folder that the turn worked in")
-    prompt: str = _column("What the model is given")
+    prompt: str = _column("The text that the model gets when the job fires")
     rule: str = _column(
-        "As the model gave it: `in_s`, `at` or `cron`, a space, and the value. "
-        "`retry` if it waits out a limit or an outage"
+        "The timing as the model gave it: `in_s`, `at` or `cron`, a space, and the value. It is "
+        "`retry` for a job that waits for the end of a usage limit or an outage"
     )
-    cron: str | None = _optional("Null if it fires once")
-    chain: int = _column("How many jobs in a row led to this one since a person last wrote")
-    created_at: str = _column("When it was asked for")
-    due_at: str = _column("When it fires next, or was last due")
+    cron: str | None = _optional(
+        "The cron expression of a repeating job. Null if the job fires only once"
+    )
+    chain: int = _column("How many jobs in a row led to this job since a person last wrote")
+    created_at: str = _column("When the job was requested")
+    due_at: str = _column("When the job fires next, or when it was last due")
     counted_at: str = _column("Internal. The time from which `due_at` was calculated")
-    fired: int = _count("How often it has fired")
-    ended_at: str | None = _optional("Null while it is pending")
+    fired: int = _count("How often the job has fired")
+    ended_at: str | None = _optional("When the job ended. Null while it is pending")
     outcome: str | None = _optional(
-        "`fired`, `cancelled`, `dropped` if its person or chat was removed, or `unreadable`"
+        "`fired`, `cancelled`, `dropped` (its person or chat was removed) or `unreadable`"
     )
-    restored: bool = _flag("Internal. It is from a backup, and may have fired since")
+    restored: bool = _flag(
+        "Internal. 1 if the job is from a restored backup. It may have fired since the backup"
+    )
     origin: dict[str, Any] | None = _origin()
-    plain: bool = _flag("It is a plain reminder, so `prompt` goes to the chat, not to the model")
-    retries: list[Any] = _list("Internal. The input of a failed turn that it gives to the model")
+    plain: bool = _flag(
+        "1 for a plain reminder, whose `prompt` goes to the chat instead of the model"
+    )
+    retries: list[Any] = _list(
+        "Internal. For a retry: the failed turn's input, which the model gets again"
+    )
 
 
 class BackgroundRow(Base, table=True):
@@ -278,43 +335,54 @@ class BackgroundRow(Base, table=True):
     __tablename__ = "background_commands"
     __table_args__ = (_unfinished_index("background_commands", "ended_at"), _AUTOINCREMENT)
 
-    id: int = _column("As /jobs shows it", primary_key=True)
-    conversation: str = _column("Where its end is reported")
-    turn_id: int | None = _optional("The turn that started it, which may have been pruned")
-    person: str | None = _optional("The person whose turn started it, if there was just one")
-    sender: str | None = _optional("That person's name")
-    agent: str = _column("The agent that runs it")
-    step: str = _column("Internal. The agent's id for it")
-    command: str = _column("The command line")
-    created_at: str = _column("When it was left running")
-    ended_at: str | None = _optional("Null while it runs")
-    outcome: str | None = _optional(
-        "`finished`, or `lost` to a restart, which are both reported; "
-        "`closed` if it was stopped or the model read its result; or `unreadable`"
+    id: int = _column("The command's id, as /jobs shows it", primary_key=True)
+    conversation: str = _column("The conversation in which the command's end is reported")
+    turn_id: int | None = _optional(
+        "The turn that started the command. That turn may have been pruned"
     )
-    restored: bool = _flag("Internal. It is from a backup, and may have been reported since")
+    person: str | None = _optional(
+        "The person whose turn started the command, if the turn had only one person"
+    )
+    sender: str | None = _optional("That person's name")
+    agent: str = _column("The agent that runs the command")
+    step: str = _column("Internal. The agent's own id for the command")
+    command: str = _column("The command line")
+    created_at: str = _column("When the command was left running")
+    ended_at: str | None = _optional("When the command ended. Null while it runs")
+    outcome: str | None = _optional(
+        "`finished`, `lost` (in a restart), `closed` (it was stopped, or the model read its "
+        "result) or `unreadable`. The first two are reported in the conversation"
+    )
+    restored: bool = _flag(
+        "Internal. 1 if the row is from a restored backup. The command's end may have been "
+        "reported after the backup was made"
+    )
     origin: dict[str, Any] | None = _origin()
 
 
 class ToolCallRow(Base, table=True):
-    """A call of a bot's own tool or of a source's. A row is committed before the call begins."""
+    """A call of a bot's own tool or of a source's tool. A row is committed before the call."""
 
     __tablename__ = "tool_calls"
     __table_args__ = (_unfinished_index("tool_calls", "ended_at"), _AUTOINCREMENT)
 
-    id: int = _column("In order of calling", primary_key=True)
-    key: str = _column("`Context.idempotency_key`. A repeat has the same key", index=True)
+    id: int = _column("The call's id, in order of calling", primary_key=True)
+    key: str = _column(
+        "The value of `Context.idempotency_key`. A repeated call has the same key", index=True
+    )
     turn_id: int = _column("The turn that made the call", index=True)
     conversation: str = _column("That turn's conversation")
-    name: str = _column("The tool")
-    arguments: str = _column("As the model gave them, in JSON")
-    repeatable: bool = _column("The tool says that it is safe to repeat")
-    started_at: str = _column("When it began")
-    ended_at: str | None = _optional("Null while it runs, and until the next start after a kill")
-    outcome: str | None = _optional(
-        "`returned`, `failed`, or `in_doubt` if it was cut off and may have taken effect"
+    name: str = _column("The tool's name")
+    arguments: str = _column("The arguments as the model gave them, in JSON")
+    repeatable: bool = _column("1 if the tool declares that a call is safe to repeat")
+    started_at: str = _column("When the call began")
+    ended_at: str | None = _optional(
+        "When the call ended. Null while it runs. After a kill, it stays null until the next start"
     )
-    result: str | None = _optional("The text for the model, if it returned or failed")
+    outcome: str | None = _optional(
+        "`returned`, `failed`, or `in_doubt` if the call was interrupted and may have taken effect"
+    )
+    result: str | None = _optional("The text for the model, if the call returned or failed")
 
 
 class ApprovalRow(Base, table=True):
@@ -322,35 +390,40 @@ class ApprovalRow(Base, table=True):
 
     __tablename__ = "approvals"
 
-    id: int = _column("In order of asking", primary_key=True)
-    token: str = _column("The `id` of its `ask.opened` event", unique=True)
-    turn_id: int = _column("The turn that needed it", index=True)
+    id: int = _column("The request's id, in order of asking", primary_key=True)
+    token: str = _column("The `id` in the request's `ask.opened` event", unique=True)
+    turn_id: int = _column("The turn that needed the approval", index=True)
     conversation: str = _column(
-        "That turn's conversation. A guest's request may be decided in another"
+        "That turn's conversation. A guest's request may be decided in another conversation"
     )
     what: str = _column("The request, as plain text")
-    asked_at: str = _column("When it was queued")
+    asked_at: str = _column("When the request was queued")
     asked_by: str | None = _optional("The sender of the turn's last input, as `CHANNEL:ID`, if any")
-    asker: str | None = _optional("Their name")
+    asker: str | None = _optional("The name of the person in `asked_by`")
     verdict: str | None = _optional(
         "`once`, `granted` (for the conversation), `granted_for_project`, `denied`, `expired`, "
-        "`withdrawn` or `undelivered`. Null while it waits, and if a crash cut it off"
+        "`withdrawn` or `undelivered`. Null while the request waits, and if a crash interrupted "
+        "it"
     )
-    decided_at: str | None = _optional("When it got its verdict")
-    decided_by: str | None = _optional("Who gave it, as `CHANNEL:ID`")
-    decider: str | None = _optional("Their name")
+    decided_at: str | None = _optional("When the request got its verdict")
+    decided_by: str | None = _optional("The person who gave the verdict, as `CHANNEL:ID`")
+    decider: str | None = _optional("The name of the person in `decided_by`")
 
 
 class ProjectGrantRow(Base, table=True):
-    """What "Allow for this project" remembers, until someone takes it back."""
+    """A grant from "Allow for this project". It lasts until someone revokes it."""
 
     __tablename__ = "project_grants"
 
-    project_folder: str = _column("The project, with all of its worktrees", primary_key=True)
-    key: str = _column("Internal. A request with this key is not asked again", primary_key=True)
-    label: str = _column("What is allowed, in words")
-    granted_at: str = _column("When it was allowed")
-    granted_by: str | None = _optional("Who allowed it, as `CHANNEL:ID`")
+    project_folder: str = _column(
+        "The project's folder. The grant also covers the project's worktrees", primary_key=True
+    )
+    key: str = _column(
+        "Internal. A request with this key needs no further approval", primary_key=True
+    )
+    label: str = _column("A description of what the grant allows")
+    granted_at: str = _column("When the grant was given")
+    granted_by: str | None = _optional("The person who gave the grant, as `CHANNEL:ID`")
 
 
 class RoleDecisionRow(Base, table=True):
@@ -358,12 +431,14 @@ class RoleDecisionRow(Base, table=True):
 
     __tablename__ = "role_decisions"
 
-    person: str = _column("`CHANNEL:ID`", primary_key=True)
-    role: str | None = _optional("`owner`, `member` or `guest`; null if the person was removed")
+    person: str = _column("The person, as `CHANNEL:ID`", primary_key=True)
+    role: str | None = _optional("`owner`, `member` or `guest`. Null if the person was removed")
     decided_at: str = _column("When the owner decided")
-    chat: str | None = _optional("The person's private chat, which is allowed while they are")
+    chat: str | None = _optional(
+        "The person's private chat, which is allowed as long as the person is allowed"
+    )
     listed: bool = _column("Whether the channel's settings allowed the person at that time")
-    configured_role: str | None = _optional("The role that `[access]` gave them at that time")
+    configured_role: str | None = _optional("The role that `[access]` gave the person at that time")
 
 
 class GroupDecisionRow(Base, table=True):
@@ -371,42 +446,46 @@ class GroupDecisionRow(Base, table=True):
 
     __tablename__ = "group_decisions"
 
-    chat: str = _column("`CHANNEL:CHAT`", primary_key=True)
+    chat: str = _column("The group, as `CHANNEL:CHAT`", primary_key=True)
     allowed: bool = _column("Whether the bot answers in the group")
     listed: bool = _column("Whether the channel's settings allowed the group at that time")
     title: str | None = _optional("The group's title")
 
 
 class ContactRow(Base, table=True):
-    """Internal. How to name an allowed person, and where to reach them in private."""
+    """Internal. The name of an allowed person, and the private chat in which to reach them."""
 
     __tablename__ = "contacts"
 
-    person: str = _column("`CHANNEL:ID`", primary_key=True)
-    name: str = _column("The name under which they last wrote")
-    chat: str | None = _optional("The private chat in which they last wrote")
+    person: str = _column("The person, as `CHANNEL:ID`", primary_key=True)
+    name: str = _column("The name under which the person last wrote")
+    chat: str | None = _optional("The private chat in which the person last wrote")
 
 
 class PrivateChatRow(Base, table=True):
-    """Internal. Whose a private chat is, in an open bot, unless its channel can tell."""
+    """Internal. The person of a private chat in an open bot, if the channel cannot tell."""
 
     __tablename__ = "private_chats"
 
-    chat: str = _column("`CHANNEL:CHAT`", primary_key=True)
-    person: str = _column("Who wrote in it first. No other visitor may write there")
+    chat: str = _column("The private chat, as `CHANNEL:CHAT`", primary_key=True)
+    person: str = _column(
+        "The person who wrote in the chat first. No other visitor may write there"
+    )
 
 
 class VisitorRow(Base, table=True):
-    """Internal. What a visitor has used of their limits. It is deleted once they have all reset."""
+    """Internal. A visitor's use of their limits. The row is deleted once all of them have reset."""
 
     __tablename__ = "visitors"
 
-    person: str = _column("`CHANNEL:ID`", primary_key=True)
-    hour_began_at: str = _column("When the first input of their current hour arrived")
-    inputs: int = _column("How many messages, commands and presses that hour has had")
-    last_input: int = _column("The id of the latest of them")
+    person: str = _column("The visitor, as `CHANNEL:ID`", primary_key=True)
+    hour_began_at: str = _column("When the first input of the visitor's current hour arrived")
+    inputs: int = _column("The number of messages, commands and button presses in that hour")
+    last_input: int = _column("The id of the latest of those inputs")
     notices: dict[str, Any] = _column(
-        "For each limit that they are past, its notice and its end", sa_type=JSON
+        "For each limit that the visitor has exceeded: the notice that was sent, and until when "
+        "it applies",
+        sa_type=JSON,
     )
 
 
@@ -415,7 +494,7 @@ class MemoryRow(Base, table=True):
 
     __tablename__ = "memories"
 
-    person: str = _column("`CHANNEL:ID`", primary_key=True)
+    person: str = _column("The person, as `CHANNEL:ID`", primary_key=True)
     entries: list[str] = _list("The text of each entry, oldest first")
 
 
@@ -424,59 +503,65 @@ class InvitationRow(Base, table=True):
 
     __tablename__ = "invitations"
 
-    code_hash: str = _column("The SHA-256 of its code, which is not stored", primary_key=True)
-    role: str = _column("The role that it gives")
-    invited_by: str = _column("The owner who made it, as `CHANNEL:ID`")
-    chat: str = _column("The conversation in which it was made")
-    created_at: str = _column("When it was made")
+    code_hash: str = _column(
+        "The SHA-256 hash of the invitation's code. The code itself is not stored", primary_key=True
+    )
+    role: str = _column("The role that the invitation gives")
+    invited_by: str = _column("The owner who made the invitation, as `CHANNEL:ID`")
+    chat: str = _column("The conversation in which the invitation was made")
+    created_at: str = _column("When the invitation was made")
 
 
 class SpendingRow(Base, table=True):
-    """One person's tokens on one day, with those of their jobs, sub-agents and compactions."""
+    """One person's tokens on one day, including their jobs, sub-agents and compactions."""
 
     __tablename__ = "spending"
 
-    day: str = _column("`YYYY-MM-DD`, in UTC", primary_key=True)
-    person: str = _column("`CHANNEL:ID`", primary_key=True)
-    name: str | None = _optional("Their name")
+    day: str = _column("The day in UTC, as `YYYY-MM-DD`", primary_key=True)
+    person: str = _column("The person, as `CHANNEL:ID`", primary_key=True)
+    name: str | None = _optional("The person's name")
     input_tokens: int = _count("The input tokens of all requests")
     cached_input_tokens: int = _count("The part of the input tokens read from the cache")
     output_tokens: int = _count("The output tokens of all requests")
 
 
 class ModelSpendingRow(Base, table=True):
-    """The part of a row of `spending` that one model used. The reports price these rows."""
+    """The part of a `spending` row that one model used. Reports estimate costs from these rows."""
 
     __tablename__ = "spending_by_model"
 
-    day: str = _column("`YYYY-MM-DD`, in UTC", primary_key=True)
-    person: str = _column("`CHANNEL:ID`", primary_key=True)
+    day: str = _column("The day in UTC, as `YYYY-MM-DD`", primary_key=True)
+    person: str = _column("The person, as `CHANNEL:ID`", primary_key=True)
     model: str = _column("The model of the turn in which the tokens were used", primary_key=True)
-    requests: int = _count("The requests that reported their tokens")
+    requests: int = _count("The number of requests that reported their tokens")
     input_tokens: int = _count("The input tokens of those requests")
     cached_input_tokens: int = _count("The part of the input tokens read from the cache")
     output_tokens: int = _count("The output tokens of those requests")
 
 
 class ErasureRow(Base, table=True):
-    """A request to forget a person. It is committed first, and kept for a later restore."""
+    """A request to forget a person. It is committed first, and kept so that a restore obeys it."""
 
     __tablename__ = "erasures"
     __table_args__ = (_unfinished_index("erasures", "finished_at"),)
 
-    id: str = _column("Random", primary_key=True)
-    person: str = _column("`CHANNEL:ID`")
-    requested_at: str = _column("When it was asked for")
-    finished_at: str | None = _optional("Null while anything remains to be done")
-    problem: str | None = _optional("Why the last attempt left something")
+    id: str = _column("A random id", primary_key=True)
+    person: str = _column("The person to forget, as `CHANNEL:ID`")
+    requested_at: str = _column("When the erasure was requested")
+    finished_at: str | None = _optional(
+        "When the erasure was finished. Null while anything remains to be done"
+    )
+    problem: str | None = _optional("Why the last attempt could not delete everything")
     chats: list[str] = _list("Internal. The person's private chats, once they have been found")
-    last_input: int | None = _optional("Internal. Later input that still waits is not deleted")
-    remaining: list[str] = _list("Internal. The places that still hold something")
+    last_input: int | None = _optional(
+        "Internal. The id of the last input to delete. Later input that still waits is kept"
+    )
+    remaining: list[str] = _list("Internal. The places that still hold some of the person's data")
     threads: dict[str, list[str]] = _column(
         "Internal. The known threads of each deleted conversation", sa_type=JSON
     )
     files: list[str] = _list("Internal. The files and folders that are yet to be deleted")
-    notify: list[str] = _list("Internal. The conversations that are owed a notice")
+    notify: list[str] = _list("Internal. The conversations that must still get a notice")
 
 
 class MemoRow(Base, table=True):
@@ -484,8 +569,10 @@ class MemoRow(Base, table=True):
 
     __tablename__ = "memos"
 
-    key: str = _column("Starts with the name of the component that owns it", primary_key=True)
-    value: str = _column("JSON")
+    key: str = _column(
+        "The key, which starts with the name of the component that owns it", primary_key=True
+    )
+    value: str = _column("The value, as JSON")
 
 
 class SearchQueueRow(Base, table=True):
@@ -493,7 +580,10 @@ class SearchQueueRow(Base, table=True):
 
     __tablename__ = "search_queue"
 
-    entry: int = _column("A turn's id, or minus that of an input with no turn", primary_key=True)
+    entry: int = _column(
+        "A turn's id. For an input that has no turn, it is the input's id with a minus sign",
+        primary_key=True,
+    )
 
 
 # SQLite's own record of the highest id that each table has ever used.

@@ -5,17 +5,18 @@ from enum import StrEnum
 
 class TurnEventKind(StrEnum):
     INPUT = "turn.input"
-    """Input was handed over: `inbox_id`, `how` (`start`, `steer` or `answer`)."""
+    """The turn got input: `inbox_id`, `how` (`start`, `steer` or `answer`)."""
     RUN = "agent.run"
-    """The agent was started: `reason` (`start`, `reminder` or `recovery`)."""
+    """The agent began a run: `reason` (`start`, `reminder` or `recovery`)."""
     QUEUED = "worker.awaited"
     """No worker could take the run, and the chat was told: `notice`."""
     PLACED = "worker.placed"
-    """A worker took the run: `worker`, `moved_from` (the conversation's last one, or null)."""
+    """A worker took the run: `worker`, `moved_from` (the conversation's previous worker, or
+    null)."""
     DIED = "agent.died"
     """The agent's process exited, or its worker went away."""
     STALLED = "agent.stalled"
-    """The agent showed no sign of life."""
+    """The agent showed no activity for `agent.stall_timeout_s`."""
     REQUEST = "model.request"
     """A request was sent to the model."""
     RESPONSE = "model.response"
@@ -27,14 +28,15 @@ class TurnEventKind(StrEnum):
     ERROR = "model.error"
     """The provider failed: `trouble`, `detail`, `will_retry`."""
     CALL = "tool.call"
-    """The model called one of our tools: `call`, `namespace`, `name`, `arguments`."""
+    """The model called a tool that Lastword offers: `call`, `namespace`, `name`, `arguments`."""
     RESULT = "tool.result"
     """A tool answered: `call`, `ok`, `invalid` (its arguments were refused), `text`."""
     STEP_STARTED = "step.started"
     """The agent began a step: `id`, `kind` (`command`, `file_change`, `tool`, `search`, `agent` or
     `compaction`), `text`."""
     STEP_FINISHED = "step.finished"
-    """A step ended. It has the same keys, with `ok`, `exit_code` and the end of the `output`."""
+    """A step ended: the keys of `step.started`, and `ok`, `exit_code` and `output` (the last part
+    of the output)."""
     ASKED = "ask.opened"
     """A person was asked: `id`, `kind` (`approval` or `question`), `text`, `options`."""
     ANSWERED = "ask.closed"
@@ -45,7 +47,7 @@ class TurnEventKind(StrEnum):
     """One call to the channel ended: `delivery_id`, `part` (from 0), its `digest`, `repeat`,
     `took_s`, `result` (`confirmed`, `never_left`, `flood_wait`, `refused`, `unreachable`, `lost`,
     `server_error`, `crash`), and `message_id`, `reason` or `wait_s` where they apply. `same_key`
-    says that the channel shows this try and the part's other tries only once."""
+    means that all attempts at the part share a key, so the channel shows the part only once."""
     RESTARTED = "turn.restarted"
     """Lastword started and found the turn open."""
     RELEASE = "turn.dynamic_tool_terminal_release"
