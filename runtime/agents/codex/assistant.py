@@ -43,7 +43,6 @@ _CONFIG: Json = {
     "include_apps_instructions": False,
     "include_collaboration_mode_instructions": False,
     "include_environment_context": False,
-    "include_permissions_instructions": False,
     "skills.include_instructions": False,
     "project_doc_max_bytes": 0,
     "projects": {NEUTRAL_FOLDER: {"trust_level": "untrusted"}},

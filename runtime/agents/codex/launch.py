@@ -31,6 +31,9 @@ _OVERRIDES = (
     "features.shell_snapshot=false",  # A snapshot copies the environment, and slows a first turn.
     "features.skill_mcp_dependency_install=false",  # A repository's skill could name any program.
     "features.skill_search=false",  # It ranks the skills at each turn, only for Codex's metrics.
+    # Codex builds this text twice a turn, which is slow. Its environment context has the same
+    # paths, and our prompt says how to ask for more.
+    "include_permissions_instructions=false",
     "thread_unload_delay_secs=1",
     # Codex cuts the middle out of a longer result. Its token is 4 bytes, so any character fits.
     f"tool_output_token_limit={limits.TOOL_RESULT_CHARS}",
