@@ -48,10 +48,11 @@ def thread_params(
     if not instructions:
         overrides = {"project_doc_max_bytes": 0}  # The search is slow.
     elif not overrides and config.get("project_root_markers") in (None, [".git"]):
-        # The sandbox puts an empty .git in the workspace, which would hide the repository above.
-        overrides["project_root_markers"] = [
-            ".git" if repositories.find_at(workspace) else ".git/HEAD"
-        ]
+        # Codex starts a sandbox for each place in which it looks for a marker, so it gets one only
+        # if a repository lies above. The sandbox's empty .git in the workspace must not match it.
+        repository = repositories.find_enclosing(workspace)
+        is_subfolder = repository and repository.top != workspace
+        overrides["project_root_markers"] = [".git/HEAD"] if is_subfolder else []
     if sandbox.options.trust_projects and trusted_as(config, workspace):
         return str(workspace), overrides | {
             "projects": {str(workspace): {"trust_level": "trusted"}}
