@@ -15,7 +15,7 @@ from .git_repair import RepositorySnapshot
 from .policy import Policy
 from .read_rules import ReadRules
 from .repositories import Repository
-from .safe_paths import is_real, real_path
+from .safe_paths import is_real, lineage, real_path
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ def resolve_policy(
     # A folder with a rule of its own cannot be renamed. One with no rule could be, with the
     # protected paths in it, so every ancestor gets a rule.
     workspaces = {*filter(_is_real_folder, policy.workspaces)}
-    ancestors = workspaces.union(*(path.parents for path in writable | read_only | workspaces))
+    ancestors = workspaces.union(*(lineage(path)[1:] for path in writable | read_only | workspaces))
     # A rule for each ancestor of the remaining repositories would slow every command. So the
     # highest ancestor that has no rule yet becomes read-only as a whole.
     for path in (path for repository in overflow for path in _git_files(policy, repository, roots)):
@@ -195,5 +195,5 @@ def _is_real_folder(path: Path) -> bool:
 
 def _is_writable(path: Path, writable: set[Path], read_only: set[Path]) -> bool:
     """Return whether the rule nearest to this path lets a command write there."""
-    nearest = next((p for p in (path, *path.parents) if p in writable or p in read_only), None)
+    nearest = next((p for p in lineage(path) if p in writable or p in read_only), None)
     return nearest in writable

@@ -219,7 +219,7 @@ class Policy:
 
     def hides(self, path: Path) -> bool:
         """Return whether this path is, or leads into, a folder that is hidden from the agent."""
-        return any(is_inside(path, hidden) for hidden in self.hidden)
+        return is_inside(path, *self.hidden)
 
     def can_read(self, path: Path) -> bool:
         """Return whether some conversation's commands may read this real path with no approval."""

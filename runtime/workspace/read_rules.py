@@ -14,7 +14,7 @@ from ..utils.errors import LastwordError
 from . import credentials, ignored_files
 from .policy import Policy
 from .repositories import Repository
-from .safe_paths import attachments_of, is_real, open_folder, real_path
+from .safe_paths import attachments_of, is_real, lineage, open_folder, real_path
 
 _GRANT = "read:"
 _SEPARATOR = "\0"
@@ -30,7 +30,7 @@ class ReadRules:
 
     def allows(self, path: Path) -> bool:
         """Return whether commands may read this real path."""
-        for folder in (path, *path.parents):
+        for folder in lineage(path):
             if folder in self.unreadable:
                 return False
             if folder in self.readable:
@@ -82,21 +82,22 @@ def resolve(
     if _is_within(policy.user_home, readable):
         unreadable.update(_private_in_home(policy, readable))
     unreadable = {
-        path for path in unreadable - readable if is_real(path) and not policy.hides(path)
+        path
+        for path in unreadable - readable
+        if _is_within(path, readable) and is_real(path) and not policy.hides(path)
     }
     return _without_redundant_rules(readable, unreadable)
 
 
-def paths_except(folder: Path, kept: Collection[Path]) -> Iterator[Path]:
-    """Yield the fewest paths that cover everything in `folder` except the `kept` paths."""
-    if folder in kept:
-        return
-    if not any(path.is_relative_to(folder) for path in kept):
-        yield folder
-        return
-    with suppress(OSError):
-        for entry in folder.iterdir():
-            yield from paths_except(entry, kept)
+def paths_except(folders: Iterable[Path], kept: Collection[Path]) -> Iterator[Path]:
+    """Yield the fewest paths that cover everything in `folders` except the `kept` paths."""
+    above_kept = {above for path in kept for above in lineage(path)}
+    for path in (pending := [*folders]):
+        if path not in above_kept:
+            yield path
+        elif path not in kept:
+            with suppress(OSError):
+                pending += path.iterdir()
 
 
 def granted_paths(grants: Collection[Grant]) -> Iterator[Path]:
@@ -121,23 +122,22 @@ def _private_in_home(policy: Policy, readable: set[Path]) -> Iterator[Path]:
     home = policy.user_home
     if not any(map(home.is_relative_to, policy.shared_folders)):
         # The home is inside a system folder, so all of it must be denied.
-        yield from paths_except(home, {*readable, *policy.hidden})
+        yield from paths_except([home], {*readable, *policy.hidden})
         return
     kept = {*readable, *policy.hidden, home / ".git", home / ".gitignore"}
-    for entry in (*home.glob(".*"), home / "Library"):
-        yield from paths_except(entry, kept)
+    yield from paths_except([*home.glob(".*"), home / "Library"], kept)
 
 
 def _is_within(path: Path, folders: set[Path]) -> bool:
-    return path in folders or not folders.isdisjoint(path.parents)
+    return not folders.isdisjoint(lineage(path))
 
 
 def _without_redundant_rules(readable: set[Path], unreadable: set[Path]) -> ReadRules:
     """Drop each rule that repeats its parent's, because every rule slows every command."""
+    ruled = readable | unreadable
 
     def is_readable_above(path: Path) -> bool:
-        nearest = (folder for folder in path.parents if folder in readable or folder in unreadable)
-        return next(nearest, None) in readable
+        return next(filter(ruled.__contains__, lineage(path)[1:]), None) in readable
 
     return ReadRules(
         tuple(sorted(path for path in readable if not is_readable_above(path))),

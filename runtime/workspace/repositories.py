@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..types.approval import Grant
-from .safe_paths import real_path
+from .safe_paths import lineage, real_path
 
 _NOT_SEARCHED = {".git", "node_modules", ".venv", ".cache", ".lastword"}
 _SETTING = r'(?im)^[ \t]*{}[ \t]*=[ \t]*"?([^"\0\r\n]+)'
@@ -81,7 +81,8 @@ class Repository:
                 folder.mkdir(parents=True)
         paths = [*folders, *(self.common_dir / name for name in config_values(config, "path"))]
         with suppress(OSError):
-            paths += [self.common_dir / "hooks", *(self.common_dir / "hooks").iterdir()]
+            hooks = self.common_dir / "hooks"
+            paths += [hooks, *filter(Path.is_symlink, hooks.iterdir())]
         real = (real_path(path) for path in paths if self._is_in_checkout(path))
         return [*filter(os.path.exists, real)]
 
@@ -116,6 +117,8 @@ class Repository:
 def find_at(top: Path) -> Repository | None:
     """Return the repository whose working tree starts at `top`, if there is one."""
     git_dir = top / ".git"
+    if not os.path.lexists(git_dir):
+        return None
     if pointer := read_text_or_empty(git_dir):
         git_dir = top / pointer.removeprefix("gitdir:").strip()
     try:
@@ -133,7 +136,7 @@ def find_at(top: Path) -> Repository | None:
 
 def find_enclosing(folder: Path) -> Repository | None:
     """Return the nearest repository that contains this folder, if there is one."""
-    return next(filter(None, map(find_at, (folder, *folder.parents))), None)
+    return next(filter(None, map(find_at, lineage(folder))), None)
 
 
 def find_nested(workspace: Path, max_depth: int) -> Iterator[Repository]:

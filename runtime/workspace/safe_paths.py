@@ -4,8 +4,9 @@ import hashlib
 import os
 import stat
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 from typing import IO
@@ -79,17 +80,34 @@ def _is_plain(char: str) -> bool:
     return kind[0] in "LMN" or kind == "So" or char in "_.-\u200c\u200d\u0f0b"
 
 
-def is_inside(path: Path, folder: Path) -> bool:
-    """Return whether a path leads into a folder, however either of them is spelled.
+@lru_cache(maxsize=1024)
+def lineage(path: Path) -> tuple[Path, ...]:
+    """Return a path and each folder above it, the nearest first. This does not read the disk.
+
+    `Path.parents` is slow, and the sandbox's rules ask about the same paths before every run.
+    """
+    return (path, *path.parents)
+
+
+def is_inside(path: Path, *folders: Path) -> bool:
+    """Return whether a path leads into one of these folders, however either is spelled.
 
     For example, macOS treats `.LASTWORD` and `.lastword` as the same folder.
     """
-    path = real_path(path)
-    for ancestor in (path, *path.parents):
+    ancestors = lineage(path if is_real(path) else real_path(path))
+    return not (
+        {*folders}.isdisjoint(ancestors) and _file_ids(folders).isdisjoint(_file_ids(ancestors))
+    )
+
+
+def _file_ids(paths: Iterable[Path]) -> set[tuple[int, int]]:
+    """Return the device and inode of each path that exists."""
+    ids = set()
+    for path in paths:
         with suppress(OSError):
-            if ancestor == folder or ancestor.samefile(folder):
-                return True
-    return False
+            status = path.stat()
+            ids.add((status.st_dev, status.st_ino))
+    return ids
 
 
 def real_path(path: str | Path) -> Path:
@@ -98,8 +116,12 @@ def real_path(path: str | Path) -> Path:
 
 
 def is_real(path: Path) -> bool:
-    """Return whether the path exists and has no link in it."""
-    return os.path.exists(path) and os.path.realpath(path) == str(path)  # noqa: PTH110
+    """Return whether the path exists, is absolute and has no link or `..` in it."""
+    try:
+        has_link = any(stat.S_ISLNK(os.lstat(part).st_mode) for part in lineage(path))
+    except (OSError, ValueError):
+        return False
+    return path.root == "/" and ".." not in path.parts and not has_link
 
 
 def links_along(path: Path) -> list[Path]:

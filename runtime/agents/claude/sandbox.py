@@ -98,7 +98,7 @@ def for_command(
 
 def denied(policy: Policy, workspace: Path, access: EffectivePolicy) -> set[Path]:
     """Return the paths that commands must not write, although they are in writable folders."""
-    paths = {path for folder in access.read_only for path in paths_except(folder, access.writable)}
+    paths = set(paths_except(access.read_only, access.writable))
     paths.update(filter(os.path.exists, (workspace / name for name in _AGENTS_CONFIG)))
     if policy.mode == "read-only" and not any(map(workspace.is_relative_to, access.writable)):
         paths.add(workspace)  # Claude Code would let commands write in its own folder.

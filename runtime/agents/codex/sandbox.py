@@ -31,12 +31,13 @@ from .schema import Json
 PROFILE = "lastword"
 
 # Codex cannot allow a folder inside a denied one, so its home is denied entry by entry.
-# It resolves every entry many times a turn, so one pattern stands for all its databases.
+# One pattern stands for all its databases, whose files come and go.
 _READABLE = {"skills", "plugins", "tmp", "AGENTS.md"}
 # These hold no secret.
 _READABLE |= {"installation_id", ".sandbox_migration", "thread-writer-locks"}
 _DATABASES = "*.sqlite*"
 _MADE_LATER = {"auth.json", ".credentials.json", "sessions", "archived_sessions", "history.jsonl"}
+_MADE_LATER |= {"session_index.jsonl", "session_index.jsonl.lock"}  # The threads' titles.
 
 _ENVIRONMENT_SECTION = "shell_environment_policy"
 
@@ -132,7 +133,7 @@ class CodexSandbox:
 
     def hides(self, path: Path) -> bool:
         """Return whether a path is hidden from commands. Parts of Codex's home are not."""
-        readable = any(is_inside(path, self.codex_home / name) for name in _READABLE)
+        readable = is_inside(path, *map(self.codex_home.joinpath, _READABLE))
         return self.policy.hides(path) and not readable
 
     def learn_secrets(self, config: Json) -> None:
@@ -249,8 +250,7 @@ def _reading_rules(access: EffectivePolicy, workspace: Path) -> tuple[set[Path],
         readable |= entries - unreadable
         unreadable -= entries
     kept = {*readable, *access.writable}
-    pieces = {piece for folder in unreadable for piece in paths_except(folder, kept)}
-    return readable, set(filter(is_real, pieces))
+    return readable, set(filter(is_real, paths_except(unreadable, kept)))
 
 
 def _inode(path: Path) -> int:
