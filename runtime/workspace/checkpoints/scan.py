@@ -19,7 +19,7 @@ from ...utils import limits
 from .. import placeholders, repositories
 from ..policy import Policy
 from ..repositories import Repository
-from ..safe_paths import ATTACHMENTS, is_real, open_folder, open_regular_file
+from ..safe_paths import ATTACHMENTS, is_real, lineage, open_folder, open_regular_file
 from . import git_facts
 from .git_facts import GitFacts
 from .objects import Objects
@@ -70,7 +70,7 @@ def protected_paths(policy: Policy, workspace: Path) -> set[str]:
     paths += (policy.branches, policy.temp, policy.cache)
     if policy.user_home.is_relative_to(workspace):  # Any program may keep a token in these.
         paths += (*policy.user_home.glob(".*"), policy.user_home / "Library")
-    return {str(path.relative_to(workspace)) for path in paths if workspace in path.parents}
+    return {str(path.relative_to(workspace)) for path in paths if workspace in lineage(path)[1:]}
 
 
 class Scan:
