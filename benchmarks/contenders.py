@@ -57,11 +57,11 @@ class Contender(Stage):
         url = f"{self.telegram.url}/bot{self.telegram.token}"
         floor = [sys.executable, FLOOR, url, self.workspace]
         command = command or (floor if self.name.startswith("floor") else [LASTWORD, "run"])
-        self.telegram.calls.clear()
+        earlier = len(self.telegram.called("getUpdates"))
         with (self.folder / "log").open("a") as log:
             began = time.time()
             self._process = await asyncio.create_subprocess_exec(*command, env=self.env, stderr=log)
-        polls = await self.until(lambda: self.telegram.called("getUpdates"), "the first poll")
+        polls = await self.until(lambda: self.telegram.called("getUpdates")[earlier:], "a poll")
         return polls[0].at - began
 
     async def stop(self):

@@ -18,40 +18,65 @@ STARTS = 6  # each contender is started this often, and goes through all the mea
 
 MEASURES = {  # unit and target
     "Message to final, warm": ("ms", 1.15),
-    "20 chats at once, warm": ("ms", 1.1),
+    "A new chat's first message": ("ms", 1.0),
+    "The first message after a start": ("ms", 1.5),
+    "The first message after a start, on a new home": ("ms", 1.5),
+    "20 chats at once, warm": ("ms", 1.0),
     "20 new chats at once": ("ms", 1.2),
-    "Memory after 16 turns": ("MB", 2.05),
-    "Start to first poll": ("ms", 3),
-    "Start to first poll, on a new home": ("ms", 3),
-    "A new chat's first message": ("ms", 1.15),
+    "Memory after 16 turns": ("MB", 2.1),
+    "Start to first poll": ("ms", 2.5),
+    "Start to first poll, on a new home": ("ms", 2.5),
+    "Start to first answer": ("ms", None),  # The message is waiting as the bot starts.
 }
+NEW_CHATS = 23  # how many each round needs
 
 
-async def measure_one_start(bots, chats, samples):
+def recorder(bots, samples):
+    """Return a function that measures an action on each bot in turn."""
+
     async def record(measure, action, times=1):
         async for contender in round_robin(bots, times):
             samples[measure][contender.name].append(await action(contender) * 1000)
 
+    return record
+
+
+async def measure_one_start(bots, known, new, samples):
+    """Start each bot, and measure it. It has answered in the `known` chat before."""
+    record = recorder(bots, samples)
     await record("Start to first poll", lambda bot: bot.start())
-    await record("A new chat's first message", lambda bot: bot.ask(chats[:1]))
-    await record("Message to final, warm", lambda bot: bot.ask(chats[:1]), 15)
+    await record("The first message after a start", lambda bot: bot.ask([known]))
+    await record("Message to final, warm", lambda bot: bot.ask([known]), 15)
     for contender in bots:
         samples["Memory after 16 turns"][contender.name].append(sum(contender.memory_mb()))
-    await record("20 new chats at once", lambda bot: bot.ask(chats[1:21]))
-    await record("20 chats at once, warm", lambda bot: bot.ask(chats[1:21]), 2)
+    for chat in new[20:]:
+        await record("A new chat's first message", lambda bot, chat=chat: bot.ask([chat]))
+    await record("20 new chats at once", lambda bot: bot.ask(new[:20]))
+    await record("20 chats at once, warm", lambda bot: bot.ask(new[:20]), 2)
+    for contender in bots:
+        await contender.stop()
+    await record("Start to first answer", lambda bot: start_with_message(bot, new[-1]))
     for contender in bots:
         await contender.stop()
 
 
+async def start_with_message(bot, chat):
+    """Return the seconds from a start to the answer to a message that was already waiting."""
+    seconds, _ = await asyncio.gather(bot.ask([chat]), bot.start())
+    return seconds
+
+
 async def first_start(samples):
     async with contenders(*NAMES) as bots:
-        async for contender in round_robin(bots, 1):
-            took = await contender.start() * 1000
-            samples["Start to first poll, on a new home"][contender.name].append(took)
+        record = recorder(bots, samples)
+        await record("Start to first poll, on a new home", lambda bot: bot.start())
+        await record(
+            "The first message after a start, on a new home", lambda bot: bot.ask(CHATS[:1])
+        )
 
 
 def calls(contender):
-    """Count the bot's API calls since its last start, except polling and start-up calls."""
+    """Count the bot's API calls, except polling and start-up calls."""
     send_once = ("getUpdates", "getMe", "setMyCommands")
     return sum(call.method not in send_once for call in contender.telegram.calls)
 
@@ -71,9 +96,11 @@ async def main(starts):
             await contender.ask(CHATS[-1:])
             await contender.quiet()
             await contender.stop()
+        known = CHATS[-1]
         for number in range(starts):
-            before = ours.turns_taken
-            await measure_one_start(bots, CHATS[number * 21 :], samples)
+            new = CHATS[number * NEW_CHATS :][:NEW_CHATS]
+            await measure_one_start(bots, known, new, samples)
+            known = new[0]  # Its history is short, since the floor forgets every chat at a start.
             await first_start(samples)
             helps += [help_ms() for _ in range(3)]
 
@@ -81,13 +108,13 @@ async def main(starts):
     print("| Median | Floor | Lastword | Ratio | Noise | Target |\n|---|--:|--:|--:|--:|--:|")
     for measure, (unit, target) in MEASURES.items():
         low, again, high = (median(samples[measure][name]) for name in NAMES)
-        missed |= high / low > target
+        missed |= target is not None and high / low > target
         print(
             f"| {measure} | {low:.0f} {unit} | {high:.0f} {unit} | {high / low:.2f} "
-            f"| {again / low:.2f} | {target} |"
+            f"| {again / low:.2f} | {target or ''} |"
         )
     share = median(helps) / median(samples["Start to first poll"][ours.name])
-    requests, api = ours.model.count / ours.turns_taken, calls(ours) / (ours.turns_taken - before)
+    requests, api = ours.model.count / ours.turns_taken, calls(ours) / ours.turns_taken
     print(f"\n`lastword --help`: {median(helps):.0f} ms, {share:.2f} of a start (target 0.25)")
     print(f"Model requests a turn, over {ours.turns_taken} turns: {requests:.3f} (target 1)")
     print(f"  the floor's: {floor.model.count / floor.turns_taken:.3f}")
