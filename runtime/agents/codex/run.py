@@ -177,6 +177,9 @@ class CodexRun:
             if input_id >= oldest
         }
         ending = await self._take_turn(server, thread, note)
+        # These two come last, because either would delay the turn.
+        threads.set_title(thread, setup.title)
+        threads.open_spare(setup, thread)
         if not self._error or self._aborted or self._released_at:
             return ending
         if self.compacting and history_repair.names_unknown_model(self._error):

@@ -151,7 +151,7 @@ class CodexSandbox:
         run_outside = [*self._unsandboxed_programs(config, workspace)]
         policy = self.policy.with_workspace(workspace).with_read_only(run_outside)
         access = resolve_policy(policy, workspace, setup.grants, previous)
-        overrides = self._environment(config, setup)
+        overrides = self._environment(config)
         if self.policy.mode == "off":
             return access, overrides | {"default_permissions": ":danger-full-access"}
         readable, unreadable = _reading_rules(access, workspace)
@@ -174,7 +174,7 @@ class CodexSandbox:
             skills = (self.codex_home / "skills", self.policy.user_home / ".agents" / "skills")
             yield from filter(is_real, (*skills, self.codex_home / "plugins"))
 
-    def _environment(self, config: Json, setup: Setup) -> Json:
+    def _environment(self, config: Json) -> Json:
         """Return the config for commands' environment.
 
         Commands get back the search paths that were removed from Codex's own environment.
@@ -188,11 +188,10 @@ class CodexSandbox:
         restored.pop("LD_LIBRARY_PATH", None)
         overrides = _environment_overrides(self.policy, config, self._bot_env, restored)
         if is_isolated(self.policy):
-            # Codex looks for bwrap on this PATH. Our wrapper then gives the command its own.
+            # `thread_params.with_scripts` puts the wrapper's folder first on this PATH.
             values = overrides["shell_environment_policy.set"]
             values[wrapper.COMMAND_PATH] = with_shims(values.get("PATH", os.defpath))
-            scripts = self.network.scripts(self.policy, setup)
-            values["PATH"] = os.pathsep.join([str(scripts.folder), self.env["PATH"]])
+            values["PATH"] = self.env["PATH"]
         return overrides
 
     def database_folders(self, config: Json) -> set[Path]:

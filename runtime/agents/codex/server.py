@@ -16,6 +16,7 @@ from .release_hook import ReleaseHook
 from .rpc import CodexRpc
 from .sandbox import CodexSandbox
 from .schema import Json
+from .spare import SpareSlot
 from .thread_params import ThreadParams
 
 RESPONSE_TIMEOUT_S = 10.0  # for requests that Codex normally answers at once
@@ -50,6 +51,7 @@ class CodexThread:
     tokens: int = 0  # The total that Codex last reported.
     tokens_before_compaction: int = 0
     is_sub_agent: bool = False
+    scripts_link: Path | None = None  # A former spare has this on its PATH, for `params.scripts`.
 
     def update_from(self, opened: schema.ThreadStartResponse) -> None:
         self.model, self.effort = opened["model"], opened["reasoningEffort"]
@@ -99,6 +101,7 @@ class AppServer:
     ) -> None:
         self.rpc = rpc
         self.threads: dict[str, CodexThread] = {}
+        self.spare = SpareSlot(rpc, sandbox.codex_home)
         self.config: Json = {}  # This holds credentials, so never log it.
         self.hook_trust: Json = {}  # Empty if Codex is set up to run no hook of ours.
         self.relay_config: Json = {}  # The thread config that routes requests through the relay.
@@ -136,6 +139,7 @@ class AppServer:
             await server._initialize(hook)
             yield server
         finally:
+            server.spare.clear()
             await rpc.close()
             server.reading.cancel()
             # Its background commands have ended too. The snapshots may be old by now, so a
@@ -172,6 +176,15 @@ class AppServer:
     @property
     def idle(self) -> bool:
         return self.rpc.idle and not any(thread.active for thread in self.threads.values())
+
+    @property
+    def wants_spare(self) -> bool:
+        """Whether to open a spare thread now. It must not start a program or load a project."""
+        options = self._sandbox.options
+        has_servers = options.mcp_servers and self.config.get("mcp_servers")
+        loads_more = has_servers or options.connectors or options.trust_projects
+        is_harmless = self._sandbox.policy.assistant or not loads_more
+        return is_harmless and self.spare.empty and self.idle and not self.rpc.gone
 
     async def thread_params(self, setup: Setup, loaded: CodexThread | None) -> ThreadParams:
         """Return the parameters with which to load a thread for this setup.

@@ -111,10 +111,12 @@ class CodexSupervisor:
         """Return the running Codex, waiting for as long as a restart takes. Raises `RpcError`."""
         if problem := self.sandbox.moved_folder_problem():  # Codex stays down until that is fixed
             raise RpcError(problem)
-        if self.up and (server := self._server) and server.has_old_login and server.idle:
-            log.info("Codex has a new login, so it is restarted.")
-            server.rpc.gone = True
-            self.tasks.spawn(server.rpc.close())
+        if self.up and (server := self._server) and server.has_old_login:
+            await server.spare.wait()
+            if server.idle and not server.rpc.gone:
+                log.info("Codex has a new login, so it is restarted.")
+                server.rpc.gone = True
+                self.tasks.spawn(server.rpc.close())
         async with self._replaced:
             await self._replaced.wait_for(lambda: self.up)
         assert self._server

@@ -1,10 +1,12 @@
 """Computes the parameters with which Codex loads a thread: its folder, sandbox and network."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...types.agent import Setup
 from ...workspace.effective_policy import EffectivePolicy
+from ...workspace.isolation import wrapper
 from ...workspace.isolation.hosts import HostAccess
 from ...workspace.isolation.scripts import LaunchScripts
 from ...workspace.policy import Policy
@@ -13,7 +15,7 @@ from . import launch, project_config, schema
 from .sandbox import CodexSandbox
 from .schema import Json
 
-_SYSTEM = Path("/etc/codex")
+SYSTEM_CONFIG = Path("/etc/codex")
 _NO_CONNECTORS = {"features.apps": False, "features.plugins": False}
 # A sub-agent that an earlier turn started has that turn's sandbox.
 NO_SUB_AGENTS = {"features.multi_agent": False, "agents.enabled": False}
@@ -34,10 +36,26 @@ class ThreadParams:
     scripts: LaunchScripts
     planning: bool = False
 
+    def loads_like(self, other: "ThreadParams") -> bool:
+        """Return whether Codex would be told the same for both, so that no reload is needed."""
+        return self.config == other.config and self.scripts == other.scripts
+
     def is_enforced_by(self, sandbox: schema.SandboxPolicy) -> bool:
         """Return whether the sandbox that Codex reports is no wider than these parameters."""
         roots = {*map(Path, sandbox.get("writableRoots") or ())}
         return sandbox["type"] != "dangerFullAccess" and roots <= {*self.access.writable}
+
+
+def with_scripts(request: Json, folder: Path) -> Json:
+    """Return a request to load a thread whose commands start through this folder's scripts.
+
+    Codex looks for bwrap on the commands' PATH. Our wrapper then gives each command its own PATH.
+    """
+    config, key = request["config"], "shell_environment_policy.set"
+    if wrapper.COMMAND_PATH not in (values := config.get(key, {})):
+        return request
+    path = os.pathsep.join([str(folder), values["PATH"]])
+    return request | {"config": config | {key: values | {"PATH": path}}}
 
 
 def for_assistant(sandbox: CodexSandbox, config: Json, setup: Setup) -> ThreadParams:
@@ -74,7 +92,7 @@ def build(
     if is_narrowed:
         allowed |= _NO_CONNECTORS | (NO_SUB_AGENTS if setup.read_only else {})
         # A saved rule would give a command the access that it names, and nobody would be asked.
-        if any(any(folder.glob("rules/*.rules")) for folder in (sandbox.codex_home, _SYSTEM)):
+        if any(any(folder.glob("rules/*.rules")) for folder in (sandbox.codex_home, SYSTEM_CONFIG)):
             allowed["features.exec_permission_approvals"] = False
     granted = {grant.key for grant in setup.grants}
     policy, network = sandbox.policy, sandbox.network

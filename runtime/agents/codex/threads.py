@@ -14,13 +14,14 @@ from ...prompting.envelope import element
 from ...prompting.templates import PromptTemplates
 from ...types.agent import Setup
 from ...utils.clock import Clock
+from ...workspace.isolation.network import is_isolated
 from ..process import RpcError
 from ..run_context import Line
 from . import assistant, guidance, history, methods, tools
 from .history import CodexHistory
 from .schema import Json
 from .server import AppServer, CodexThread
-from .thread_params import ThreadParams
+from .thread_params import ThreadParams, with_scripts
 
 log = logging.getLogger(__name__)
 
@@ -45,15 +46,15 @@ class ThreadLoader:
         self._on_message = on_message
         self._record = record  # Adds a thread's id to the conversation's `ThreadIndex`.
         self._clock = clock
+        self._form = ""  # The form of the tools at the last `load`.
 
     async def load(self, setup: Setup, oldest_input: int, line: Line, *, busy: bool) -> CodexThread:
         """Return the thread for a run: the existing one, or a new one with its history."""
-        form = await self.server.tool_form(setup.model)
+        form = self._form = await self.server.tool_form(setup.model)
         thread = await self.resume(setup, oldest_input, busy=busy)
         must_separate = busy and thread and not _may_share_commands(setup, thread.params)
         must_move = setup.outdated or must_separate
         if thread and not must_move and self._fits(thread, setup, form, busy):
-            self._set_title(thread, setup.title)
             return thread
         past = await (self.history(thread) if thread else self._history_from_file(setup.thread))
         seed = self.note("moved") if past.items else await line.transcript()
@@ -71,9 +72,10 @@ class ThreadLoader:
             return loaded
         params = await server.thread_params(setup, loaded)
         if loaded:
-            if busy or loaded.params.config == params.config:
+            if busy or loaded.params.loads_like(params):
                 access = replace(loaded.params.access, snapshots=params.access.snapshots)
                 loaded.params = replace(loaded.params, access=access)
+                self._link_scripts(loaded)  # A temp cleaner may have removed the link.
                 return loaded
             await server.rpc.call("thread/unsubscribe", {"threadId": loaded.id})
         self._record(setup.thread)
@@ -94,29 +96,39 @@ class ThreadLoader:
         server, toolsets = self.server, setup.toolsets
         form = await server.tool_form(setup.model)
         plain, examples = form != "namespaced", self._examples(setup, form)
-        if form == "guided":
-            toolsets = guidance.with_final_required(toolsets)
         params = await server.thread_params(setup, server.threads.get(setup.thread or ""))
-        offered = [*tools.plain(toolsets, self.templates)] if plain else tools.namespaced(toolsets)
-        thread_options = {"dynamicTools": offered, "model": setup.model}
-        opened = await server.rpc.call(
-            methods.THREAD_START, self._open_request(setup, params, plain) | thread_options
-        )
+        request = self._start_request(setup, params, form)
+        if spare := server.spare.take(request, server.config):
+            opened = await spare.opening
+        else:
+            request = with_scripts(request, params.scripts.folder)
+            opened = await server.rpc.call(methods.THREAD_START, request)
         thread = CodexThread(
             opened["thread"]["id"], self._on_message, params, plain=plain, seed=seed
         )
+        thread.scripts_link = spare.scripts_link if spare else None
+        self._link_scripts(thread)
         self._record(thread.id)
         server.threads[thread.id] = thread
         thread.update_from(opened)
         await self._enter_workspace(thread)
         previous = server.threads.get(setup.thread or "")
-        self._set_title(thread, (previous and previous.title) or setup.title)
+        if previous or past.items:  # Any other thread gets its title after its first turn.
+            self.set_title(thread, (previous and previous.title) or setup.title)
         thread.examples = tuple(item["id"] for item in examples)
         if past.items:
             thread.inherited, thread.inputs = True, dict(past.inputs)
         if items := [*examples, *tools.renamed(past.items, toolsets, plain=plain)]:
             await server.rpc.call("thread/inject_items", {"threadId": thread.id, "items": items})
         return thread
+
+    def open_spare(self, setup: Setup, like: CodexThread) -> None:
+        """Open a spare like the thread that `load` returned, if Codex has nothing else to do."""
+        server, params = self.server, like.params
+        is_usual = setup.assistant or not (setup.read_only or setup.planning or setup.grants)
+        if is_usual and server.wants_spare:
+            request = self._start_request(setup, params, self._form)
+            server.spare.fill(request, server.config, params.policy.launch, self._clock)
 
     def discard(self, thread: CodexThread) -> None:
         """Delete a thread that no conversation has adopted."""
@@ -147,11 +159,27 @@ class ThreadLoader:
         names = await asyncio.to_thread(history.find_thread_files, home, [thread]) if thread else ()
         return await read_history(home / names[-1]) if names else CodexHistory()
 
-    def _set_title(self, thread: CodexThread, title: str) -> None:
+    def set_title(self, thread: CodexThread, title: str) -> None:
         """Give a thread a title, or Codex's lists would show its first message's envelope."""
         if title and not thread.title:
             thread.title = title
             self.server.rpc.call_nowait("thread/name/set", {"threadId": thread.id, "name": title})
+
+    def _link_scripts(self, thread: CodexThread) -> None:
+        if thread.scripts_link and is_isolated(thread.params.policy):
+            try:
+                thread.params.scripts.link(thread.scripts_link)
+            except OSError as error:
+                raise RpcError(f"Cannot create {thread.scripts_link}: {error.strerror}.") from None
+
+    def _start_request(self, setup: Setup, params: ThreadParams, form: str) -> Json:
+        """Return the request that opens a new thread. It names no conversation."""
+        plain, toolsets = form != "namespaced", setup.toolsets
+        if form == "guided":
+            toolsets = guidance.with_final_required(toolsets)
+        offered = [*tools.plain(toolsets, self.templates)] if plain else tools.namespaced(toolsets)
+        thread_options = {"dynamicTools": offered, "model": setup.model}
+        return self._open_request(setup, params, plain) | thread_options
 
     def _open_request(self, setup: Setup, params: ThreadParams, plain: bool) -> Json:
         config = {"hooks.state": self.server.hook_trust} | params.config | self.server.relay_config
@@ -171,6 +199,7 @@ class ThreadLoader:
     async def _resume(self, thread: CodexThread, setup: Setup) -> None:
         plain = await self.server.tool_form(setup.model) != "namespaced"
         request = self._open_request(setup, thread.params, plain)
+        request = with_scripts(request, thread.params.scripts.folder)
         request |= {"threadId": thread.id, "excludeTurns": True}
         for left in reversed(range(_RESUME_TRIES)):
             try:

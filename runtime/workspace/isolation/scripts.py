@@ -86,6 +86,11 @@ class LaunchScripts:
         }
         self._replace("settings.json", json.dumps(settings))
 
+    def link(self, path: Path) -> None:
+        """Make `path` lead to the scripts, unless it does already. Raises `OSError`."""
+        if not path.is_symlink():
+            path.symlink_to(self.folder)
+
     def widen(self, call: str) -> None:
         """Let the command that Codex runs for this call write outside the sandbox."""
         (self.folder / f"{wrapper.WIDE}{call.encode().hex()}").touch()
