@@ -45,8 +45,11 @@ class Inbox:
 
         Raises `InboxFull` if there was no room for all of it.
         """
+        unanswered = (inbound for inbound in inbounds if not self._is_answered(inbound))
+        # The write is queued at once, so that it shares a commit with the caller's own writes.
+        commit = self._store.accept([*map(self._add_timestamp, unanswered)], self._newest_id)
         # The task is shielded, because committed input must be routed even if the caller has gone.
-        if error := await asyncio.shield(self._tasks.spawn(self._accept(inbounds))):
+        if error := await asyncio.shield(self._tasks.spawn(self._route_after(commit))):
             raise error
 
     def submit(self, inbound: Inbound) -> None:
@@ -56,18 +59,20 @@ class Inbox:
 
     def poll(self) -> None:
         """Route the input that was written straight to the store, as soon as it is committed."""
-        self._tasks.spawn(self._accept([]))
+        self._tasks.spawn(self._poll())
 
-    async def _accept(self, inbounds: Sequence[Inbound]) -> Exception | None:
+    async def _poll(self) -> None:
+        if error := await self._route_after(self._store.accept([], self._newest_id)):
+            raise error
+
+    async def _route_after(
+        self, commit: asyncio.Future[tuple[bool, list[InboxItem]]]
+    ) -> Exception | None:
         """Return the error for `accept` to raise. If this task raised it, the bot would stop."""
         self._commits_under_way += 1
         try:
-            unanswered = (inbound for inbound in inbounds if not self._is_answered(inbound))
-            stamped = [self._add_timestamp(inbound) for inbound in unanswered]
-            had_room, items = await self._store.accept(stamped, self._newest_id)
+            had_room, items = await commit
         except Exception as error:
-            if not inbounds:
-                raise
             return error
         finally:
             self._commits_under_way -= 1
