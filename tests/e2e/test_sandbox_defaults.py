@@ -140,3 +140,13 @@ async def test_a_missing_project_is_a_warning(chat, caplog):
     chat.configure(projects={"old": chat.folder / "gone"})
     await run(chat)
     assert chat.texts == ["Done."] and "change projects.old" in caplog.text
+
+
+async def test_the_model_is_told_the_sandboxs_paths_once(chat):
+    chat.model.will(final("One."), final("Two."))
+    await chat.send("One")
+    await chat.send("Two")
+    text = chat.model.last.text
+    assert text.count(f'<entry access="write"><path>{chat.workspace}</path>') == 1
+    assert text.count(str(chat.codex_home / "session_index.jsonl<")) == 1
+    assert "<permissions instructions>" not in text
