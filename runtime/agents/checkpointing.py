@@ -78,8 +78,9 @@ class CheckpointingHandle(AgentHandle):
 
     async def _record(self, run: "_RecordedRun") -> None:
         workspace, checkpoints = run.start.setup.workspace, self._checkpoints
+        under_way = run.has_reported if run.start.hold_writes else None
         try:
-            async with checkpoints.record(workspace, run.recording):
+            async with checkpoints.record(workspace, run.recording, under_way):
                 self._go_ahead(run)
                 while not run.has_ended:
                     if await self._clock.wait(HEARTBEAT_S, run.needs_scan) and not run.has_ended:
@@ -127,6 +128,7 @@ class _RecordedRun:
         self.recording = recording
         self.held_orders: list[Order] | None = None if start.hold_writes else []
         self.may_write = self.has_ended = False
+        self.has_reported = asyncio.Event()
         self.needs_scan = asyncio.Event()
         self._listener = listener
         self._touch = touch
@@ -147,6 +149,7 @@ class _RecordedRun:
 
     def on_event(self, event: AgentEvent) -> None:
         """Pass an event on. A call of a bot's tool may write, so it waits for the checkpoint."""
+        self.has_reported.set()
         if isinstance(event, TerminalEvent):  # The calls that still wait will never be answered.
             held, self._held_events = self._held_events, []
             for earlier in (it for it in held if not isinstance(it, ToolCall)):

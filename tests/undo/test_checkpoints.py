@@ -12,8 +12,10 @@ import pytest
 from lastword import hide_secret
 from lastword.runtime.utils import limits
 from lastword.runtime.workspace.checkpoints import journal, objects, scan
+from lastword.runtime.workspace.checkpoints.recording import Recording
 from lastword.runtime.workspace.checkpoints.types import CheckpointError
 from tests.e2e.repos import commit, git, repository
+from tests.polling import eventually
 from tests.undo.helpers import Machine, tree
 
 
@@ -326,3 +328,20 @@ async def test_placeholders_are_passed_over_but_real_files_of_their_names_are_no
 
     assert (await machine.undo()).restored.first == (".profile", ".vscode/settings.json")
     assert (top / ".mcp.json").exists()
+
+
+async def test_the_scan_waits_until_the_agent_is_under_way(machine, monkeypatch):
+    monkeypatch.setattr("lastword.runtime.workspace.checkpoints.HEAD_START_S", 600)
+    machine.write({"file": "before"})
+    recording, under_way = Recording("ann", 1, "Go", continues=False), asyncio.Event()
+
+    async def run():
+        async with machine.checkpoints.record(machine.workspace, recording, under_way):
+            pass
+
+    running = asyncio.create_task(run())
+    await eventually(lambda: under_way._waiters)
+    assert not stored(machine) and not machine.checkpoints.idle
+    under_way.set()
+    await running
+    assert stored(machine) == {"before"}

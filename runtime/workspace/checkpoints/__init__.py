@@ -34,6 +34,7 @@ T = TypeVar("T")
 
 PRUNE_EVERY_S = 3600
 RUN_END_S = 20  # how long a command waits for a run that has had its last word to end
+HEAD_START_S = 0.05
 _MAX_CONCURRENT = 3  # Each takes one of the event loop's few threads.
 
 
@@ -62,14 +63,20 @@ class Checkpoints:
     # Runs
 
     @asynccontextmanager
-    async def record(self, workspace: Path, recording: Recording) -> AsyncIterator[None]:
+    async def record(
+        self, workspace: Path, recording: Recording, under_way: asyncio.Event | None = None
+    ) -> AsyncIterator[None]:
         """Make a checkpoint, and when the block ends, keep the changes of the run.
 
-        If the checkpoint fails, the block still runs, and `recording.problem` says why.
+        If the checkpoint fails, the block still runs, and `recording.problem` says why. The
+        scan would slow the start of an agent that is already starting, so it waits a moment for the
+        agent to be `under_way`.
         """
         asked_at, name = time.time(), _name(workspace)
         self._runs[recording] = finished = asyncio.Event()
         try:
+            if under_way:
+                await self._clock.wait(HEAD_START_S, under_way)
             await self._call(name, lambda journal: journal.begin(workspace, recording, asked_at))
             yield
             await self._call(name, lambda journal: journal.end(workspace, recording))
