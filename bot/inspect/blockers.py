@@ -83,6 +83,8 @@ def _describe(event: TurnEventRow) -> str:
     data = event.data
     if event.kind == TurnEventKind.CALL:
         return one_line(f"the tool {data['namespace']}.{data['name']}", 80)
+    if event.kind == TurnEventKind.ASKED and not data["text"]:
+        return "a person's answer"
     if event.kind == TurnEventKind.ASKED:
         from .html import as_plain  # only a question needs the Markdown parser
 

@@ -49,10 +49,11 @@ def explain_turn(
 def _trimmed(detail: TurnDetail, guest: str | None) -> TurnDetail:
     """Remove commands' output, tools' arguments and the model's prose.
 
-    A guest also loses the errors, which may describe the account, and other people's commands.
+    A guest also loses the errors, which may describe the account, other people's commands, and the
+    text of approvals, which may have been sent to an owner alone.
     """
     hidden_kinds = {TurnEventKind.PROSE, *([TurnEventKind.ERROR] if guest else [])}
-    is_others = guest and any(row.person != guest for row in detail.inputs)
+    is_others = guest and {row.person for row in detail.inputs} != {guest}
     events = []
     for event in (event for event in detail.events if event.kind not in hidden_kinds):
         data = event.data
@@ -60,6 +61,8 @@ def _trimmed(detail: TurnDetail, guest: str | None) -> TurnDetail:
             data = data | {"output": "", "text": "" if is_others else data["text"]}
         elif event.kind == TurnEventKind.CALL:
             data = data | {"arguments": {}}
+        elif guest and event.kind == TurnEventKind.ASKED and data["kind"] == "approval":
+            data = data | {"text": ""}
         events.append(TurnEventRow.model_validate(event, update={"data": data}))
     turn = detail.turn
     if guest and turn.error:

@@ -80,3 +80,15 @@ async def test_a_guest_sees_their_own_commands_but_no_others_and_no_errors(chat,
     chat.model.will(shell("ls"), final("Done."))
     await gus.send("@lastword_bot look")
     assert "“ls”" in await why(gus)
+
+
+async def test_a_guest_is_not_shown_the_approval_that_only_the_owner_got(chat, bot):
+    _, gus = chat.user("Ann"), chat.user("Gus")
+    chat.configure(access={"guests": [f"telegram:{gus.id}"]})
+    chat.model.will(shell("make", ask="PRIVATE"), final("Built."))
+    asked = gus.post("Build it")
+    request = await chat.receives("needs an approval")
+    await gus.receives("I have asked")
+    assert "it waits for a person's answer," in await why(gus)
+    await chat.owner.press("Allow", request)
+    await chat.turn_of(asked)
