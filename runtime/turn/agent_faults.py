@@ -1,7 +1,7 @@
 """Reads from the events of runs when an agent's login, account, provider or sandbox is at fault.
 
 Each agent has faults of its own, and so has the same agent on each worker. A response of the model
-ends them, except for the sandbox's, which ends with a command that works.
+ends them, except for the sandbox's, which ends with a command that works inside it.
 """
 
 from collections.abc import Callable, Collection
@@ -95,8 +95,13 @@ class AgentFaults:
         self._clock = clock
         self._streaks: dict[str, _Streak] = {}
 
-    def observe(self, source: AgentAt, event: AgentEvent, readers: FindReaders) -> None:
-        """Open or close the faults for which an event of one of this agent's runs is evidence."""
+    def observe(
+        self, source: AgentAt, event: AgentEvent, readers: FindReaders, *, sandboxed: bool = True
+    ) -> None:
+        """Open or close the faults for which an event of one of this agent's runs is evidence.
+
+        `sandboxed` is false if a person may have let the run's commands leave the sandbox.
+        """
         match event:
             case agent.Ended(Failure(kind) as failure) if kind in _CAUSE_BY_KIND:
                 self._alerts.open(self._fault_for(source, failure), self._owners(readers))
@@ -104,7 +109,7 @@ class AgentFaults:
                 self._count(source, kind, self._owners(readers), run_failed=True)
             case Failure(kind, will_retry=True) if kind in _PROVIDER_PROBLEMS:
                 self._count(source, kind, set(), run_failed=False)
-            case agent.WorkStep(kind="command", ok=True):
+            case agent.WorkStep(kind="command", ok=True) if sandboxed:
                 self._close(source, [Cause.SANDBOX], readers)
             case agent.WorkStep(kind="command", ok=False) if _sandbox_failed(event):
                 self._alerts.open(source.fault(Cause.SANDBOX))

@@ -16,6 +16,7 @@ class RunState:
         self.id = new_id()
         self.aborted = False
         self.queued = False  # the run is waiting for a worker
+        self.asked_for_approval = False  # so its later commands may run outside the sandbox
         self.agent = AgentAt(handle.agent.name, handle.agent.title)
         self.log = WorkLog()
         self._handle = handle
@@ -36,6 +37,7 @@ class RunState:
             return  # A server that logs in the background must not hide a stall.
         self._last_activity = self._clock.monotonic()
         self.queued = isinstance(event, agent.Queued)
+        self.asked_for_approval |= isinstance(event, agent.ApprovalWanted)
         match event:
             case agent.Placed(worker, name):
                 self.agent = AgentAt(name, self._handle.agent.title, worker)

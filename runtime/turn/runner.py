@@ -178,7 +178,8 @@ class TurnRunner:
             run.observe(event, self._folder)
             self._recorder.agent_event(event)
             self.requests.memory.observe(event)
-            self._services.agent_faults.observe(run.agent, event, partial(self._readers, run))
+            readers, sandboxed = partial(self._readers, run), not run.asked_for_approval
+            self._services.agent_faults.observe(run.agent, event, readers, sandboxed=sandboxed)
             if isinstance(event, Usage):
                 self.charge(event)
             elif not run.aborted:

@@ -109,6 +109,13 @@ async def test_a_sandbox_that_breaks_while_the_bot_runs(chat, each_agent):
     await run("true")
     await run("true")
     assert_texts(chat.owner, "its commands fail")
+    chat.model.will(shell("touch outside", ask="The sandbox fails"), final("Ran."))
+    asked = (bob := chat.user("Bob")).post("Run it outside the sandbox")
+    await bob.press("Allow", await bob.receives("touch outside"))
+    await chat.turn_of(asked)
+    await chat.settle()
+    assert (chat.workspace / "outside").exists() == (each_agent == "codex")  # Claude stays inside.
+    assert_texts(chat.owner, "its commands fail")
     switch.unlink()
     await run("true")
     assert_texts(chat.owner, "its commands fail", "can run commands again")
