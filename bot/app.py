@@ -374,7 +374,7 @@ class App:
             health.routes(
                 token,
                 self._problems,
-                self.engine.alerts.faults,
+                self.monitor.faults,
                 self.engine.count_loaded,
                 self._home.database,
             )

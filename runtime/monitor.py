@@ -106,6 +106,23 @@ class Monitor:
                 await self._alerts.flush(LAST_ALERT_S)
             raise
 
+    def faults(self) -> list[Fault]:
+        """Return the open faults of the parts that this run of the bot uses.
+
+        An owner may get round a fault by changing to another agent or channel, and then nothing
+        would end it. Its record stays, so that the owners are not alerted again if it is used.
+        """
+        return [fault for fault in self._alerts.faults() if self._is_in_use(fault)]
+
+    def _is_in_use(self, fault: Fault) -> bool:
+        if not fault.subject:
+            return True
+        if fault.cause is Cause.CHANNEL:
+            return any(channel.name == fault.subject for channel in self._channels)
+        if "@" in fault.subject:  # The agent is a worker's, which may connect at any time.
+            return True
+        return fault.subject in self._agents and self._agents[fault.subject].started
+
     # The parts of the bot
 
     async def check_parts(self) -> None:
@@ -174,7 +191,7 @@ class Monitor:
             found &= await asyncio.to_thread(self._audit)
         if not found:
             self._alerts.close(Cause.AUDIT)
-        elif not any(fault.cause in _HOLD_UP_WORK for fault in self._alerts.faults()):
+        elif not any(fault.cause in _HOLD_UP_WORK for fault in self.faults()):
             self._alerts.open(Fault(Cause.AUDIT, slots={"count": f"{len(found):,}"}))
 
     def _audit(self) -> set[tuple[str, int]]:

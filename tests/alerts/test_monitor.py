@@ -13,9 +13,11 @@ import pytest
 from lastword import Bot
 from lastword.channels import Address, Sent, TextChannel
 from lastword.runtime import monitor
+from lastword.runtime.outbox.alerts import Cause, Fault
 from lastword.runtime.store.reports.audit import AuditFinding
+from lastword.runtime.turn.agent_faults import AgentAt
 from lastword.testing import final, lost_request, server_error
-from tests.alerts.helpers import assert_texts, causes, checks, works
+from tests.alerts.helpers import assert_texts, causes, checks, get, works
 
 
 class Pager(TextChannel):
@@ -164,3 +166,19 @@ async def test_a_finding_that_lasts_is_told_once(chat, bob):
         set_outcome("answered")
         await audits(1)
     assert_texts(chat.owner, "has findings (1)", "no findings any more")
+
+
+async def test_the_fault_of_a_part_that_is_no_longer_used_fails_no_probe(chat, bob):
+    await chat.start()
+    faults = [
+        Fault(Cause.CHANNEL, "pager", {"name": "pager", "detail": ""}),
+        AgentAt("codex", "Codex").fault(Cause.NO_CREDIT),  # The bot has it, but runs the fake one.
+        AgentAt("removed", "Removed").fault(Cause.SANDBOX),
+    ]
+    for fault in faults:
+        chat.app.engine.alerts.open(fault)
+    await chat.settle()
+    await chat.restart()
+    assert len(chat.app.engine.alerts.faults()) == 3
+    assert (await get(chat, "/healthz?strict"))[0] == 200
+    assert "lastword_fault{" not in (await get(chat, "/metrics"))[1]
