@@ -36,6 +36,8 @@ class Service:
         text = unit.unit_text(home, app, os.environ)
         _require_user_manager()
         self._require_own_file()
+        if not app:
+            self._require_no_app()
         if home.has_bot() and not self._is_active():
             raise LastwordError(f"Another Lastword is running on {home.path}. Stop it first.")
         try:
@@ -115,6 +117,14 @@ class Service:
                 f"{self._home.path} has no service. `lastword service install` makes one."
             )
         _require_user_manager()
+
+    def _require_no_app(self) -> None:
+        """Refuse to put the plain bot in the place of the user's own, which has other rules."""
+        if self._file.exists() and (app := unit.app_in(self._file.read_text("utf-8", "replace"))):
+            raise LastwordError(
+                f"The service runs `--app {app}`. Give that option again, or run "
+                "`lastword service uninstall` first to change to the plain bot."
+            )
 
     def _require_own_file(self) -> None:
         if self._file.exists() and not self._file.read_bytes().startswith(unit.HEADER.encode()):

@@ -54,12 +54,19 @@ Environment={_quoted("PATH", "PATH=" + os.pathsep.join(folders))}
 EnvironmentFile=-{_path(home.service_variables)}
 SyslogIdentifier=lastword
 KillMode=mixed
+OOMPolicy=continue
 Restart=on-failure
 RestartSec=10
 
 [Install]
 WantedBy=default.target
 """
+
+
+def app_in(text: str) -> str | None:
+    """Return the `--app` of a unit that `unit_text` wrote, if it has one."""
+    found = re.search(r'^ExecStart=.* run --app "(.*)"$', text, re.MULTILINE)
+    return found[1] if found else None
 
 
 def needed_variables(settings: Settings, env: Mapping[str, str]) -> dict[str, str]:

@@ -49,6 +49,8 @@ async def test_the_service_runs_the_bot_as_the_shell_would(stage, inside):
     assert stage.home.service_variables.stat().st_mode & 0o777 == 0o600
     key, path = (stage.folder / "seen").read_text().splitlines()
     assert key == KEY and set(path.split(":")) == set(stage.env["PATH"].split(":"))
+    (await service("install")).refuses("runs `--app shop:bot`")
+    assert "shop:bot" in file.read_text()
 
     stage.model.will(final("Hello from the service."))
     ann = stage.telegram.person()
