@@ -1,5 +1,6 @@
 """Tells the application how to configure, build, check and set up the Matrix channel."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,7 @@ from ...runtime.types.messages import Address
 from ...runtime.utils.errors import MissingExtra
 from ...runtime.utils.home import Home
 from ..allowlist import AllowlistChannel
-from ..descriptor import ChannelDescriptor
+from ..descriptor import ChannelDescriptor, GeneratedFile
 from .addresses import ADDRESS_FORM, NAME, MatrixRooms
 from .config import MatrixOptions
 
@@ -32,6 +33,11 @@ class MatrixDescriptor(ChannelDescriptor[MatrixOptions]):
         from .channel import MatrixChannel
 
         return MatrixChannel(options, home.channel(NAME))
+
+    def as_shown(self, text: str, parts: Sequence[Part]) -> tuple[str, Sequence[GeneratedFile]]:
+        from .formatting import as_shown
+
+        return as_shown(text, parts)
 
     def part_as_shown(self, part: Part) -> tuple[str, str | None]:
         return part.get("content", {}).get("body", ""), part.get("name")

@@ -18,6 +18,7 @@ from ...runtime.types.messages import (
     Typing,
 )
 from ...runtime.utils.secrets import scrub
+from ..descriptor import GeneratedFile
 from ..markdown.rendering import render
 from ..markdown.spans import is_blank
 from . import html
@@ -78,12 +79,25 @@ def split(outbound: Outbound) -> list[Json]:
             return [{**action, "content": content, "needs": RESERVED_EVENTS + 1}]
 
 
+def as_shown(source: str, sent: Sequence[Json]) -> tuple[str, list[GeneratedFile]]:
+    """Return the Markdown that the room showed for these parts, and the file generated from it."""
+    files = [GeneratedFile(part["name"], "", part["text"]) for part in sent if "text" in part]
+    return f"{_opening(source)}\n\n{_file_note(source)}" if files else source, files
+
+
+def _opening(source: str) -> str:
+    return source[: _PIECE_CHARS[-1]].strip() or "…"
+
+
+def _file_note(source: str) -> str:
+    return f"That was the opening. The file has all {len(source):,} characters."
+
+
 def _message_parts(send: Send) -> list[Json]:
     source, files = scrub(send.text), [_file_part(Path(path)) for path in send.files]
     if len(source) > _LONG_CHARS and not send.buttons:  # a request for approval stays in the chat
         files.insert(0, {"do": "file", "name": "answer.md", "text": source})
-        note = f"That was the opening. The file has all {len(source):,} characters."
-        contents = [html.append_text(_contents(source[: _PIECE_CHARS[-1]].strip() or "…")[0], note)]
+        contents = [html.append_text(_contents(_opening(source))[0], _file_note(source))]
     else:
         contents = _contents(source)
     if send.buttons:
