@@ -86,6 +86,11 @@ def cost(spent: "Figures | Tokens") -> str:
     return format_cost(spent.cost_usd, spent.unpriced_tokens) or "-"
 
 
+def api_price(usd: float | None) -> str:
+    """Format a cost with its label, for a place that has no room for a note. None gives ""."""
+    return "" if usd is None else f"{format_cost(usd)} at API prices"
+
+
 def for_terminal(error: Exception) -> str:
     """Return an error's message with secrets masked and control characters escaped."""
     return visible(scrub(str(error)))

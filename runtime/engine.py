@@ -41,6 +41,7 @@ from .prompting.builder import PromptBuilder
 from .prompting.templates import PromptTemplates
 from .router import ConversationRouter
 from .store.jobs import Job
+from .store.memos import STARTED_AT
 from .store.recovery import RecoveredState
 from .store.store import Store
 from .tools import executor
@@ -53,7 +54,7 @@ from .types.agent import McpTools
 from .types.agent_base import Agent
 from .types.extensions import BotCommand, BotInstructions, BotTool
 from .types.messages import Address
-from .utils.clock import Clock
+from .utils.clock import Clock, to_timestamp
 from .utils.home import Home
 from .utils.tasks import Tasks
 from .workspace.attachments import Attachments
@@ -295,6 +296,7 @@ class Engine:
         """Continue everything that was in flight when the bot last stopped."""
         crashed = not self._store.memos.get(_STOPPED_CLEANLY)
         self._store.memos.set(_STOPPED_CLEANLY, None)
+        self._store.memos.set(STARTED_AT, to_timestamp(self._services.clock.now()))
         self.outbox.restore(recovered.unsent)
         self.alerts.restore(recovered.unsent)
         self._services.status.remove_stale_messages()

@@ -94,7 +94,7 @@ def _bubbles(detail: TurnDetail, history: History) -> list[Bubble]:
             _edit(old, new.body)
         else:
             shown.append(new)
-    shown += _send_bubbles(detail, history.has_open_plan(detail.turn))
+    shown += _send_bubbles(detail, history)
     shown += (_delivery_bubble(row, "Notice") for row in notices)
     for bubble in shown:
         if bubble.chat != detail.turn.conversation:
@@ -147,8 +147,8 @@ def _edit(bubble: Bubble, body: Markup) -> None:
     bubble.body, bubble.edited = body, True
 
 
-def _send_bubbles(detail: TurnDetail, has_open_plan: bool) -> Iterator[Bubble]:
-    asked = _requests_by_delivery(detail)
+def _send_bubbles(detail: TurnDetail, history: History) -> Iterator[Bubble]:
+    asked = _requests_by_delivery(detail, history.bot_started_at())
     repeated = {attempt["delivery_id"] for attempt in detail.attempts if attempt["repeat"]}
     for row in detail.deliveries:
         if row.action != "send":
@@ -156,7 +156,7 @@ def _send_bubbles(detail: TurnDetail, has_open_plan: bool) -> Iterator[Bubble]:
         bubble = _delivery_bubble(row, kind_of_send(row))
         if row.id in repeated:
             bubble.remark = bubble.remark or "Marked as a possible repeat"
-        if row.intent == "final" and bubble.buttons and not has_open_plan:
+        if row.intent == "final" and bubble.buttons and not history.has_open_plan(detail.turn):
             bubble.result, bubble.buttons = "This plan is no longer open", []
         if ask := asked.get(row.id):
             bubble.title = bubble.title.replace("Notice", ask.kind.capitalize(), 1)
@@ -255,7 +255,7 @@ def _delivery_bubble(row: DeliveryRow, title: str) -> Bubble:
     )
 
 
-def _requests_by_delivery(detail: TurnDetail) -> dict[int, _Request]:
+def _requests_by_delivery(detail: TurnDetail, bot_started_at: str) -> dict[int, _Request]:
     """Return the turn's approvals and questions, by the id of the notice that asked each one.
 
     No record links the two, so each is matched to the next notice that starts with its text.
@@ -269,7 +269,8 @@ def _requests_by_delivery(detail: TurnDetail) -> dict[int, _Request]:
         answer = answers.get(asked["id"])
         result = _describe_answer(answer, is_approval) if answer else None
         # A question can outlive its turn, but an approval that did was left open by a crash.
-        is_over = last_restart > event.id or (is_approval and bool(detail.turn.ended_at))
+        is_over = is_approval and bool(detail.turn.ended_at)
+        is_over |= last_restart > event.id or bot_started_at > event.at
         for row in notices:
             if row.id > max(requests, default=0) and row.text.startswith(asked["text"]):
                 requests[row.id] = _Request(asked["kind"], result, is_over or not detail.bot_runs)

@@ -100,6 +100,7 @@ class Pages:
             people={row.person: row.sender for row in detail.inputs if row.person},
             before=before,
             after=after,
+            cost_usd=detail.cost_usd,
             verdict=verdict(detail),
             chats=chats(detail, self._history),
             jobs=jobs.added_by(self._history.path, detail.turn.id, detail.read_at),

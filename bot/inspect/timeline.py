@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from textwrap import fill
 from typing import Any
 
-from ..formatting import count, duration, one_line, tokens
+from ..formatting import api_price, count, duration, one_line, tokens
 from ..runtime.approvals.card import DENY
 from ..runtime.store.reports.history import TurnDetail
 from ..runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
@@ -71,11 +71,12 @@ def as_text(detail: TurnDetail) -> str:
     state = "open"
     if turn.ended_at:
         state = f"{turn.outcome} in {duration(from_timestamp(turn.ended_at) - began)}"
-    cost = tokens(turn.input_tokens, turn.cached_input_tokens, turn.output_tokens)
+    requests = count(turn.model_requests, "model request")
+    used = tokens(turn.input_tokens, turn.cached_input_tokens, turn.output_tokens)
     lines = [
         one_line(f"Turn {turn.id} in {turn.conversation}: {state}"),
         one_line(f"Started {turn.started_at} UTC, {turn.delivery}, {turn.model or 'no model yet'}"),
-        f"{count(turn.model_requests, 'model request')}, {cost}",
+        ", ".join(filter(None, [requests, used, api_price(detail.cost_usd)])),
         "",
     ]
     for entry in entries(detail):

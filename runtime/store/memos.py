@@ -19,6 +19,8 @@ from .writer import Writer
 
 log = logging.getLogger(__name__)
 
+STARTED_AT = "engine:started at"  # the key of the memo with the timestamp of the bot's last start
+
 _DELETE = delete(MemoRow).where(col(MemoRow.key) == bindparam("key"))
 
 

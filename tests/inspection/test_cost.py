@@ -3,6 +3,7 @@
 import json
 import socket
 
+import aiohttp
 import pytest
 from genai_prices import Usage, calc_price
 
@@ -56,6 +57,16 @@ def test_an_unknown_model_has_no_cost_and_makes_a_total_a_lower_bound(records, l
     assert found["total"]["unpriced_tokens"] == 77
     assert found["by_model"]["smollm3"]["cost_usd"] is None
     assert "over $" in lastword("stats")
+
+
+async def test_a_turn_shows_its_own_cost_if_its_model_is_known(records, lastword, link):
+    spend(records, 100_000, 1_000)
+    spend(records, 100_000, 1_000, model="smollm3")
+    async with aiohttp.ClientSession() as http:
+        pages = [await (await http.get(f"{link}turns/{turn}")).text() for turn in (1, 2)]
+    for known, unknown in (pages, [lastword("turns", "show", turn) for turn in (1, 2)]):
+        assert f"${price(100_000, 1_000):.2f} at API prices" in known
+        assert "100,000 tokens" in unknown and "API prices" not in unknown
 
 
 def test_pricing_uses_no_network(monkeypatch):

@@ -15,10 +15,12 @@ from ...utils.errors import LastwordError
 from ...utils.home import Home
 from .. import search
 from ..connection import open_database
+from ..memos import STARTED_AT, stored_memos
 from ..query_helpers import NO_QUESTION, among, json_at
 from ..schema import require_current
 from ..tables import ConversationRow, DeliveryRow, InboxRow, TurnEventRow, TurnRow
 from ..timeline import TurnEventKind
+from .stats import turn_cost
 
 OUTCOMES = ("answered", "silent", "stopped", "failed", "open")
 LAST_ID = 2**63 - 1
@@ -100,6 +102,11 @@ class TurnDetail:
         last = from_timestamp(self.events[-1].at if self.events else self.turn.started_at)
         return max(last, self.read_at) if self.bot_runs else last
 
+    @property
+    def cost_usd(self) -> float | None:
+        """What the API would charge for the turn, or None if it has no tokens or no known price."""
+        return turn_cost(fields(self.turn)) or None
+
     def events_of(self, *kinds: TurnEventKind) -> list[TurnEventRow]:
         return [event for event in self.events if event.kind in kinds]
 
@@ -128,6 +135,10 @@ class History:
         """Return whether a bot is running on this very file, and not on the original of a copy."""
         home = Home(self.path.resolve().parent)
         return home.database == self.path.resolve() and home.has_bot()
+
+    def bot_started_at(self) -> str:
+        """Return the timestamp of the bot's last start, or "" if none is recorded."""
+        return str(stored_memos(self.path, STARTED_AT).get(STARTED_AT) or "")
 
     def turns(self, wanted: Filter | None = None, *, limit: int | None = 20) -> list[TurnSummary]:
         """Return the turns that match the filter, newest first."""

@@ -4,7 +4,7 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
-from lastword.testing import Chat, final, refusal, shell
+from lastword.testing import Chat, call, final, refusal, shell, together
 from tests.e2e.helpers import question
 from tests.inspection.browser import follow, listed, search
 from tests.inspection.records import Records
@@ -153,3 +153,18 @@ async def test_the_buttons_of_a_question_that_a_crash_cut_off_look_dead(page):
     button = card.locator(".buttons span").first
     await expect(button).to_have_css("text-decoration-line", "line-through")
     await expect(page.locator(".legend")).to_contain_text("Bot down")
+
+
+async def test_a_question_that_outlives_its_turn_looks_alive_until_a_restart(open_page, bot):
+    bot.configure_codex(model=None)
+    asked = {"questions": [{"title": "Which store?", "options": ["SQLite", "Postgres"]}]}
+    bot.model.will(together(call(None, "request_user_input_async", asked)), final("Started."))
+    await bot.send("Add a store")
+    await bot.flush()
+    page = await open_page(bot.home.database)
+    await page.goto("turns/1")
+    await expect(page.locator(".buttons:not(.dead) span")).to_have_count(2)
+    await bot.restart()
+    await bot.flush()
+    await page.reload()
+    await expect(page.locator(".buttons.dead span")).to_have_count(2)
