@@ -88,7 +88,9 @@ def describe_outcome(unassigned: UnassignedInput) -> str:
         return "It is still waiting."
     if not reply:
         return "It was closed with no reply."
-    quoted = f"“{one_line(reply.text)}”"
+    from .html import as_plain  # Only a reply needs the Markdown parser.
+
+    quoted = f"“{one_line(as_plain(reply.text))}”"
     if reply.state == "confirmed":
         return f"The bot replied {quoted}"
     state = "has not got through" if reply.settled_at else "is still in the outbox"

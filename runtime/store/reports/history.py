@@ -241,18 +241,24 @@ class History:
         """Return what was said while the turn was open, but belongs to no turn.
 
         That is each notice in or about its chat, and each command or message that got a notice.
+        Input that was queued for a later turn is included, since its receipt is such a notice.
         """
         chat = turn.conversation
         here = (col(DeliveryRow.target) == chat) | (col(DeliveryRow.about) == chat)
         with open_database(self.path) as db:
             notices = _during(db, turn, DeliveryRow, DeliveryRow.created_at)
+            notices = notices.where(col(DeliveryRow.turn_id).is_(None))
             sent = db.exec(notices.where(here, DeliveryRow.action == "send")).all()
             own = select(DeliveryRow.id).where(DeliveryRow.turn_id == turn.id)
-            answered = _during(db, turn, InboxRow, InboxRow.received_at).where(
+            received = _during(db, turn, InboxRow, InboxRow.received_at)
+            answered = received.where(
+                col(InboxRow.turn_id).is_(None),
                 among(InboxRow.reply_id, [*(row.id for row in sent), *db.exec(own)]),
                 col(InboxRow.kind).in_(["message", "command"]),
             )
-            return [*db.exec(answered)], [*sent]
+            is_queued = json_at(InboxRow.details, "$.queued") == 1
+            queued = received.where(InboxRow.conversation == chat, is_queued)
+            return [*db.exec(answered), *db.exec(queued)], [*sent]
 
     def searched_fields(self, entries: Collection[int]) -> dict[int, list[str]]:
         """Return the texts that a search reads, by a turn's id or minus an input's."""
@@ -345,7 +351,7 @@ def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
 
 
 def _during(db: Session, turn: TurnRow, table: Any, written_at: Any) -> Any:
-    """Select the rows without a turn that were written while this turn was open.
+    """Select the rows that were written while this turn was open.
 
     Their times have no index, but ids rise with time. So the search for the first and the last id
     starts at one of the turn's own rows.
@@ -354,7 +360,7 @@ def _during(db: Session, turn: TurnRow, table: Any, written_at: Any) -> Any:
     own = db.exec(ids.where(table.turn_id == turn.id).order_by(table.id)).first()
     earlier = ids.where(table.id <= (own or LAST_ID), written_at < turn.started_at)
     before = db.exec(earlier.order_by(table.id.desc())).first() or 0
-    rows = select(table).where(table.turn_id.is_(None), table.id > before)
+    rows = select(table).where(table.id > before)
     if turn.ended_at:
         end = to_timestamp(from_timestamp(turn.ended_at) + _AFTERMATH_S)
         later = ids.where(table.id > before, written_at > end).order_by(table.id)
