@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...runtime.types.channel import Unsendable
+from ...runtime.types.channel import Part, Unsendable
 from ...runtime.types.chat_syntax import number_choices
 from ...runtime.types.messages import (
     Button,
@@ -79,7 +79,7 @@ def split(outbound: Outbound) -> list[Json]:
             return [{**action, "content": content, "needs": RESERVED_EVENTS + 1}]
 
 
-def as_shown(source: str, sent: Sequence[Json]) -> tuple[str, list[GeneratedFile]]:
+def as_shown(source: str, sent: Sequence[Part]) -> tuple[str, list[GeneratedFile]]:
     """Return the Markdown that the room showed for these parts, and the file generated from it."""
     files = [GeneratedFile(part["name"], "", part["text"]) for part in sent if "text" in part]
     return f"{_opening(source)}\n\n{_file_note(source)}" if files else source, files
