@@ -1,7 +1,7 @@
 """Builds the parts of the runtime for one bot, connects them, and starts and stops them."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -81,7 +81,7 @@ class EngineConfig:
     channels: ChannelManager
     access: AccessControl
     invitations: InvitationService
-    agents: Sequence[Agent]
+    agents: Mapping[str, AgentHandle]  # the bot's own, by name. They may be running already
     tools: Sequence[BotTool]
     commands: Sequence[BotCommand]
     instructions: Sequence[BotInstructions]
@@ -197,7 +197,7 @@ class Engine:
             store=store,
             channels=channels,
             access=access,
-            agents={agent.name: agent for agent in config.agents},
+            agents={name: handle.agent for name, handle in config.agents.items()},
             checkpoints=self._checkpoints,
             workers=workspaces.workers,
             workspaces=config.projects.folders,
@@ -232,6 +232,8 @@ class Engine:
             tasks=tasks,
         )
         self._router = router = ConversationRouter(inbox, self._services, command_services)
+        for name, handle in config.agents.items():
+            self._connect_agent(name, handle)
         if workspaces.workers:
             workspaces.workers.on_connect = self.erasures.wake
         access.on_change = router.recheck_access
@@ -315,14 +317,13 @@ class Engine:
     # The agents and the jobs are built before the router, so they reach it through these methods.
 
     def _new_handle(self, key: str, agent: Agent, clock: Clock, tasks: Tasks) -> AgentHandle:
-        return CheckpointingHandle(
-            agent,
-            lambda event: self._router.on_agent_event(key, event),
-            lambda: self._router.on_agent_down(key),
-            self._checkpoints,
-            clock,
-            tasks,
-        )
+        handle = CheckpointingHandle(agent, self._checkpoints, clock, tasks)
+        self._connect_agent(key, handle)
+        return handle
+
+    def _connect_agent(self, key: str, handle: AgentHandle) -> None:
+        router = self._router
+        handle.connect(partial(router.on_agent_event, key), partial(router.on_agent_down, key))
 
     def _on_job_cancelled(self, job: Job) -> None:
         if conversation := self._router.conversations.get(job.conversation):

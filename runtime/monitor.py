@@ -96,15 +96,11 @@ class Monitor:
             _repeat(self.check_audit, lambda: max(AUDIT_EVERY_S, self._audit_took_s / AUDIT_SHARE)),
         )
 
-    async def run_agent(self, handle: AgentHandle, *, essential: bool) -> None:
-        """Run an agent. If the bot must exit because it cannot start, alert the owners first."""
-        try:
-            await handle.run(essential=essential)
-        except LastwordError as error:
-            if self._store.last_turn:  # Whoever starts a new bot is reading its output.
-                self._alerts.open(_local(handle).cannot_start(str(error)))
-                await self._alerts.flush(LAST_ALERT_S)
-            raise
+    async def report_failed_start(self, handle: AgentHandle, error: LastwordError) -> None:
+        """Alert the owners that the bot is about to exit, because this agent cannot start."""
+        if self._store.last_turn:  # Whoever starts a new bot is reading its output.
+            self._alerts.open(_local(handle).cannot_start(str(error)))
+            await self._alerts.flush(LAST_ALERT_S)
 
     def faults(self) -> list[Fault]:
         """Return the open faults of the parts that this run of the bot uses.

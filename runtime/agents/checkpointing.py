@@ -35,16 +35,8 @@ _READING_STEPS = ("search", "compaction")
 class CheckpointingHandle(AgentHandle):
     """An `AgentHandle` whose runs can be undone. A worker does this for its own workspaces."""
 
-    def __init__(
-        self,
-        local: Agent,
-        on_conversation_event: Callable[[agent.ConversationEvent], None],
-        on_down: Callable[[], None],
-        checkpoints: Checkpoints,
-        clock: Clock,
-        tasks: Tasks,
-    ) -> None:
-        super().__init__(local, on_conversation_event, on_down, clock)
+    def __init__(self, local: Agent, checkpoints: Checkpoints, clock: Clock, tasks: Tasks) -> None:
+        super().__init__(local, clock)
         self._checkpoints = checkpoints
         self._tasks = tasks
         self._runs: dict[str, _RecordedRun] = {}  # by order id

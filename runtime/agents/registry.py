@@ -1,6 +1,6 @@
 """Finds the agents that can work in a workspace: the bot's own, or those on its workers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from ..types.agent_base import Agent
@@ -15,13 +15,13 @@ class AgentRegistry:
 
     def __init__(
         self,
-        local: Sequence[Agent],
+        local: Mapping[str, AgentHandle],
         default: str,
         workers: Workers | None,
         new_handle: Callable[[str, Agent], AgentHandle],
         tasks: Tasks,
     ) -> None:
-        self.local = {agent.name: new_handle(agent.name, agent) for agent in local}
+        self.local = dict(local)
         self._default = default
         self._workers = workers
         self._new_handle = new_handle

@@ -77,30 +77,33 @@ class _OpenOrder:
 
 
 class AgentHandle:
-    """The engine's interface to one agent.
+    """The engine's interface to one agent. It can start the agent before it is connected."""
 
-    `on_conversation_event` gets the events that belong to a conversation but to none of its runs.
-    `on_down` is called whenever the agent has stopped working.
-    """
-
-    def __init__(
-        self,
-        agent: Agent,
-        on_conversation_event: Callable[[ConversationEvent], None],
-        on_down: Callable[[], None],
-        clock: Clock,
-    ) -> None:
+    def __init__(self, agent: Agent, clock: Clock) -> None:
         self.agent = agent
         self.up = False
         self.problem: str | None = None  # why it is not up, if that is known
         self.was_ready = asyncio.Event()
-        self._on_conversation_event = on_conversation_event
-        self._on_down = on_down
+        self._on_conversation_event: Callable[[ConversationEvent], None] = lambda event: None
+        self._on_down: Callable[[], None] = lambda: None
         self._clock = clock
         self._orders: asyncio.Queue[Order] = asyncio.Queue()
         self._needed = asyncio.Event()
         self._open: dict[str, _OpenOrder] = {}  # by order id
         self._last_report = 0
+
+    def connect(
+        self,
+        on_conversation_event: Callable[[ConversationEvent], None],
+        on_down: Callable[[], None],
+    ) -> None:
+        """Set the listeners, before the first order is sent.
+
+        `on_conversation_event` gets the events that belong to a conversation but to none of its
+        runs. `on_down` is called whenever the agent has stopped working.
+        """
+        self._on_conversation_event = on_conversation_event
+        self._on_down = on_down
 
     @property
     def started(self) -> bool:

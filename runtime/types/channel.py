@@ -4,6 +4,7 @@ import asyncio
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -314,3 +315,15 @@ class Channel(ABC):
     def flood_key(self, address: Address) -> str:
         """Return a key for rate limiting: a flood wait pauses all addresses with the same key."""
         return f"{self.name}:{address.chat}"
+
+
+class PrefetchingChannel(Channel):
+    """A built-in channel that can fetch its first input while the rest of the bot is loading."""
+
+    @abstractmethod
+    def prefetching(self) -> AbstractAsyncContextManager[None]:
+        """Start fetching in the background, for `run` to take over. The block spans the bot's run.
+
+        It is entered before `attach`, when the bot may still refuse to start. So the channel must
+        acknowledge nothing and send nothing.
+        """

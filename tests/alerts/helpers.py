@@ -21,7 +21,7 @@ async def checks(chat, seconds):
     """Let time pass, with the checks that the monitor would make in it."""
     for _ in range(seconds // CHECK_EVERY_S):
         chat.clock.elapse(CHECK_EVERY_S)
-        await chat.app.monitor.check_parts()
+        await chat.app.assembly.monitor.check_parts()
 
 
 async def get(stage, path, **headers):

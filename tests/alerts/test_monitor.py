@@ -117,7 +117,7 @@ async def test_the_owner_is_told_even_if_the_disk_is_too_full_for_a_commit(chat,
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, room[1]))
     try:
         bob.post("Hello")
-        await chat.until(lambda: chat.app._store.writer.problem)
+        await chat.until(lambda: chat.app.assembly.store.writer.problem)
         await checks(chat, 420)
         await chat.receives("I cannot write to my database")
         assert await causes(chat) == ["store"]
@@ -147,7 +147,7 @@ async def test_a_finding_that_lasts_is_told_once(chat, bob):
 
     async def audits(count):
         for _ in range(count):
-            await chat.app.monitor.check_audit()
+            await chat.app.assembly.monitor.check_audit()
         await chat.settle()
 
     def with_one_passing_finding(*arguments):

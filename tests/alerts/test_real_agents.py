@@ -159,7 +159,7 @@ async def test_the_account_shows_the_end_of_a_fault_with_no_turn(chat, error, at
         return web.json_response(body, status=200 if percent else 403)
 
     async def check_account():
-        await chat.app.monitor.check_accounts()
+        await chat.app.assembly.monitor.check_accounts()
         await chat.settle()
 
     app = web.Application()

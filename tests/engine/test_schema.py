@@ -75,6 +75,7 @@ async def test_a_newer_database_is_refused_and_left_untouched(migrated, tmp_path
             shutil.copy(newer, database)
         before = {file: file.read_bytes() for file in database.parent.glob("lastword.db*")}
 
+        stage.telegram.person().post("Hello")
         process = await stage.spawn("run", stderr=PIPE)
         _, error = await process.communicate()
 
@@ -82,7 +83,8 @@ async def test_a_newer_database_is_refused_and_left_untouched(migrated, tmp_path
         [line] = error.decode().splitlines()
         assert line.endswith("by a newer Lastword (schema 9999). Upgrade Lastword.")
         assert {file: file.read_bytes() for file in before} == before
-        assert stage.telegram.calls == []
+        assert {call.method for call in stage.telegram.calls} <= {"getMe", "getUpdates"}
+        assert len(stage.telegram.updates.pending) == 1 and stage.model.count == 0
 
 
 def test_a_file_that_is_not_a_lastword_database_is_refused_and_left_untouched(tmp_path):

@@ -82,7 +82,7 @@ async def test_maintenance_waits_for_the_rewrite_that_forget_needs(chat, lock):
         go_on.wait()
         vacuum(database)
 
-    rewriting = asyncio.create_task(chat.app._store.writer.run_alone(rewrite))
+    rewriting = asyncio.create_task(chat.app.assembly.store.writer.run_alone(rewrite))
     try:
         await chat.until(inside.is_set)
         indexing = asyncio.create_task(asyncio.to_thread(search.index_batch, database))
@@ -100,6 +100,6 @@ async def test_another_programs_short_write_is_no_error(chat, lock, monkeypatch,
         other.execute("BEGIN IMMEDIATE")
         asked = chat.post("Again")
         await chat.until(lambda: failed.call_count > 1)
-        assert chat.app._store.writer.problem is None
+        assert chat.app.assembly.store.writer.problem is None
     await chat.turn_of(asked)
     assert "locked" not in caplog.text

@@ -243,10 +243,10 @@ class Host:
             return self.life.writer
 
         for name, replacement in {
-            "lastword.app.Writer": new_writer,
+            "lastword.assembly.Writer": new_writer,
             "lastword.decorators.threading": SimpleNamespace(Thread=LockstepThread),
             "lastword.app.build_agents": lambda settings, extensions, *_: extensions.agents,
-            "lastword.app.schema": SimpleNamespace(migrate=lambda path: None),
+            "lastword.assembly.schema": SimpleNamespace(migrate=lambda path: None),
             "lastword.bootstrap.sandbox._build_policy": self._template.build_policy,
             "lastword.bootstrap.sandbox.Sandbox.warnings": lambda *_: (),
             "lastword.runtime.maintenance.INDEX_EVERY_S": 86_400,

@@ -14,7 +14,7 @@ class TestCodexOnAWorker(AgentContract):
     @pytest.fixture
     async def driver(self, bot, machine):
         await on_site(bot, machine("laptop"), inside=without(bot.folder))
-        [codex] = bot.app.worker_server.agents("site")
+        [codex] = bot.app.assembly.worker_server.agents("site")
         async with AgentDriver(codex, bot) as driver:
             driver.setup = replace(driver.setup, workspace=WorkspaceRef("site").encode())
             yield driver

@@ -94,18 +94,18 @@ async def test_turns_survive_a_killed_bot_and_killed_frozen_or_stopped_workers(b
     laptop.process.send_signal(signal.SIGSTOP)
     bot.model.respond = lambda _: final("Three." if "Three." not in bot.texts else "It was lost.")
     gate.open()
-    await bot.until(lambda: [*bot.app.worker_server.pool.connections] == ["desk"])
+    await bot.until(lambda: [*bot.app.assembly.worker_server.pool.connections] == ["desk"])
     bot.clock.elapse(RETURN_S)
     assert (await bot.turn_of(asked)).worker == "desk"
     assert "quince" in bot.model.last.text and processes(laptop, "303")
     laptop.process.send_signal(signal.SIGCONT)
     await bot.until(lambda: not processes(laptop, "303"))
-    await bot.until(lambda: "laptop" in bot.app.worker_server.pool.connections)
+    await bot.until(lambda: "laptop" in bot.app.assembly.worker_server.pool.connections)
     await bot.settle()
 
     asked, gate = await start_turn("Four", final("Four."))
     desk.process.terminate()
-    await bot.until(lambda: bot.app.worker_server.pool.connections["desk"].draining)
+    await bot.until(lambda: bot.app.assembly.worker_server.pool.connections["desk"].draining)
     bot.model.will(final("Bob's."))
     await bot.user("Bob").send("/project site")
     assert (await bot.user("Bob").send("Mine")).worker == "laptop"
@@ -131,7 +131,7 @@ async def test_while_temporal_is_down_runs_go_on_and_new_ones_wait(bot, machine,
     try:
         waiting = bob.post("Two")
         await elapse_until(bot, 0.05, lambda: "Temporal" in bob.texts[-1])
-        assert temporal.address in bot.app.worker_server.scheduler.problem
+        assert temporal.address in bot.app.assembly.worker_server.scheduler.problem
         gate.open()
         assert (await bot.turn_of(asked)).recoveries == 0
         assert (await cy.send("Three")).worker is None
@@ -141,4 +141,4 @@ async def test_while_temporal_is_down_runs_go_on_and_new_ones_wait(bot, machine,
         temporal.start()  # with none of its earlier state
     assert (await bot.turn_of(waiting)).worker == "laptop"
     assert (bot.texts[1:], cy.texts, bob.texts[2:]) == (["Under way."], ["Local."], ["New."])
-    await elapse_until(bot, 0.05, lambda: not bot.app.worker_server.scheduler.problem)
+    await elapse_until(bot, 0.05, lambda: not bot.app.assembly.worker_server.scheduler.problem)

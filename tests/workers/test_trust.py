@@ -84,7 +84,7 @@ async def test_a_worker_can_act_only_on_the_runs_that_it_was_given(bot, machine)
     bot.model.will(gate := Gate(), final("From the laptop."))
     asked = bot.post("Hello", file=("a.txt", b"quince"))
     await gate.reached(bot.patience_s)
-    [run] = bot.app.worker_server.pool.connections["laptop"].open_orders
+    [run] = bot.app.assembly.worker_server.pool.connections["laptop"].open_orders
 
     options = WorkerOptions(**bot.settings["workers"])
     async with (

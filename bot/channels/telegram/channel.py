@@ -1,7 +1,8 @@
 """Implements `Channel` for Telegram, by joining its client, update receiver and sender."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,15 @@ from typing import Any, Self
 
 from telegram.error import TelegramError
 
-from ...runtime.types.channel import Channel, ChannelAbilities, Host, Part, Rate, Result, Retry
+from ...runtime.types.channel import (
+    ChannelAbilities,
+    Host,
+    Part,
+    PrefetchingChannel,
+    Rate,
+    Result,
+    Retry,
+)
 from ...runtime.types.messages import Address, Attachment, Inbound, Kind, Outbound, Role, Status
 from ...runtime.utils.clock import Clock
 from ...runtime.utils.memos import Memos
@@ -20,11 +29,11 @@ from .config import TelegramOptions
 from .edits import delete_checksums
 from .errors import ResponseLost
 from .lost_statuses import LostStatuses
-from .polling import UpdateReceiver
+from .polling import Prefetcher, UpdateReceiver
 from .topics import UnnamedTopics
 
 
-class TelegramChannel(Channel):
+class TelegramChannel(PrefetchingChannel):
     name = NAME
     abilities = ChannelAbilities(
         buttons=True,
@@ -48,6 +57,16 @@ class TelegramChannel(Channel):
         self.client = TelegramClient(options, clock or Clock())
         self.abilities = replace(self.abilities, file_bytes=self.client.upload_bytes)
         self.chats = TelegramChats(options, Memos())
+        self._prefetcher = Prefetcher(self.client)
+
+    @asynccontextmanager
+    async def prefetching(self) -> AsyncIterator[None]:
+        async with self.client.request:
+            self._prefetcher.start(poll=not self._options.webhook_url)
+            try:
+                yield
+            finally:
+                await self._prefetcher.discard()
 
     def attach(self, host: Host) -> None:
         super().attach(host)
@@ -55,7 +74,9 @@ class TelegramChannel(Channel):
         self._topics = UnnamedTopics(host.memos)
         self._statuses = LostStatuses(self.client, host)
         receiver_host = replace(host, accept=self._accept)
-        self._receiver = UpdateReceiver(self.client, self.chats, self._options, receiver_host)
+        self._receiver = UpdateReceiver(
+            self.client, self._prefetcher, self.chats, self._options, receiver_host
+        )
 
     async def _accept(self, batch: Sequence[Inbound]) -> None:
         assert self.host

@@ -119,11 +119,10 @@ def _proxy(options: TelegramOptions) -> Proxy | None:
 class _AiohttpRequest(BaseRequest):
     """Makes python-telegram-bot's HTTP requests with aiohttp, and classifies their failures."""
 
-    _session: aiohttp.ClientSession
-
     def __init__(self, via: Proxy | None, clock: Clock) -> None:
         self._clock = clock
         self._proxy = via
+        self._session: aiohttp.ClientSession | None = None
         self._route = f", through {via}" if via else ""
 
     @property
@@ -131,10 +130,12 @@ class _AiohttpRequest(BaseRequest):
         return CALL_S
 
     async def initialize(self) -> None:
-        self._session = http_client.session(self._proxy, cookie_jar=aiohttp.DummyCookieJar())
+        if not self._session or self._session.closed:
+            self._session = http_client.session(self._proxy, cookie_jar=aiohttp.DummyCookieJar())
 
     async def shutdown(self) -> None:
-        await self._session.close()
+        if self._session:
+            await self._session.close()
 
     async def do_request(
         self,
@@ -146,6 +147,7 @@ class _AiohttpRequest(BaseRequest):
         connect_timeout: object = None,
         pool_timeout: object = None,
     ) -> tuple[int, bytes]:
+        assert self._session
         download = request_data is None
         if isinstance(read_timeout, int | float):
             deadline = read_timeout

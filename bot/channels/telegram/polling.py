@@ -34,15 +34,66 @@ WEBHOOK_CHECK_S = 60.0
 _MENU_TRIES = 5
 _STRANGER_TOAST = "Only the people that this bot works for can use its buttons."
 
+Updates = list[dict[str, Any]]
+
+
+class Prefetcher:
+    """Identifies the bot and polls. After `start`, the first of each call is already under way.
+
+    A poll with no offset acknowledges nothing, so Telegram keeps its updates if the bot never
+    takes them.
+    """
+
+    def __init__(self, client: TelegramClient) -> None:
+        self._client = client
+        self._identity: asyncio.Task[User] | None = None
+        self._updates: asyncio.Task[Updates] | None = None
+
+    def start(self, *, poll: bool) -> None:
+        self._identity = asyncio.create_task(self._client.identify())
+        if poll:
+            self._updates = asyncio.create_task(self._poll(None, POLL_S))
+
+    async def discard(self) -> None:
+        """Cancel the early calls that nobody has taken over."""
+        tasks = [task for task in (self._identity, self._updates) if task]
+        self._identity = self._updates = None
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def identify(self) -> User:
+        early, self._identity = self._identity, None
+        try:
+            return await (early or self._client.identify())
+        except Exception:
+            await self.discard()  # The early poll would report the same outage once it is over.
+            raise
+
+    async def poll(self, offset: int | None, wait_s: int) -> Updates:
+        early, self._updates = self._updates, None
+        return await (early or self._poll(offset, wait_s))
+
+    async def _poll(self, offset: int | None, wait_s: int) -> Updates:
+        return await self._client.raw_updates(
+            wait_s + POLL_GRACE_S, offset=offset, timeout=wait_s, allowed_updates=UPDATE_TYPES
+        )
+
 
 class UpdateReceiver:
     """Keeps updates flowing from Telegram to the engine, and retries with back-off."""
 
     def __init__(
-        self, client: TelegramClient, chats: TelegramChats, options: TelegramOptions, host: Host
+        self,
+        client: TelegramClient,
+        prefetcher: Prefetcher,
+        chats: TelegramChats,
+        options: TelegramOptions,
+        host: Host,
     ) -> None:
         self.username: str | None = None  # the bot's, once Telegram has been reached
         self._client = client
+        self._prefetcher = prefetcher
         self._chats = chats
         self._options = options
         self._host = host
@@ -97,7 +148,7 @@ class UpdateReceiver:
     async def _identify(self) -> User:
         while True:
             try:
-                me = await self._client.identify()
+                me = await self._prefetcher.identify()
             except TelegramUnreachable as error:
                 await self._back_off(str(error))
             else:
@@ -134,22 +185,16 @@ class UpdateReceiver:
                 offset, wait_s = ids[-1] + 1 if ids else None, POLL_S
                 self._record_success()
 
-    async def _get_updates(self, offset: int | None, wait_s: int) -> list[dict[str, Any]]:
+    async def _get_updates(self, offset: int | None, wait_s: int) -> Updates:
         """Poll once, first removing the bot's webhook if that prevents polling."""
-
-        def poll() -> Coroutine[None, None, list[dict[str, Any]]]:
-            return self._client.raw_updates(
-                wait_s + POLL_GRACE_S, offset=offset, timeout=wait_s, allowed_updates=UPDATE_TYPES
-            )
-
         try:
-            return await poll()
+            return await self._prefetcher.poll(offset, wait_s)
         except Conflict as error:
             if not errors.mentions(error, "webhook is active"):
                 raise
         log.warning("Removing the bot's webhook in order to poll. Waiting messages are kept.")
         await self._client.delete_webhook(drop_pending_updates=False)
-        return await poll()
+        return await self._prefetcher.poll(offset, wait_s)
 
     async def _maintain_webhook(self) -> None:
         assert self._webhook

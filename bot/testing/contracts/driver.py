@@ -88,7 +88,7 @@ class AgentDriver:
     """Runs an agent during an `async with` block, and sends it orders."""
 
     def __init__(self, agent: Agent, chat: Chat) -> None:
-        self.handle = AgentHandle(agent, lambda event: None, lambda: None, chat.clock)
+        self.handle = AgentHandle(agent, chat.clock)
         self.setup = Setup(None, chat.workspace, INSTRUCTIONS, (TOOLS,))
         self._chat = chat
         self._turns = count(1)

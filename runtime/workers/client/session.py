@@ -92,16 +92,10 @@ class WorkerSession:
         self._tasks = tasks
         self._open_orders: dict[str, _OpenOrder] = {}
         self._handles = {
-            local.name: CheckpointingHandle(
-                local,
-                partial(self._send, agent=local.name),
-                partial(self._send, Down(), agent=local.name),
-                checkpoints,
-                clock,
-                tasks,
-            )
-            for local in agents
+            local.name: CheckpointingHandle(local, checkpoints, clock, tasks) for local in agents
         }
+        for name, handle in self._handles.items():
+            handle.connect(partial(self._send, agent=name), partial(self._send, Down(), agent=name))
 
     @property
     def agent_infos(self) -> tuple[AgentInfo, ...]:
