@@ -26,6 +26,8 @@ _AUTOINCREMENT = {"sqlite_autoincrement": True}
 class Base(SQLModel, registry=registry()):
     """Keeps these tables apart from those of an application that uses SQLModel too."""
 
+    model_config = {"defer_build": True}  # Rows are not validated, so no validator is built.
+
 
 def _column(description: str, **options: Any) -> Any:
     return Field(description=description, **options)

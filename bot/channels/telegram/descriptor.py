@@ -1,7 +1,9 @@
 """Tells the application how to configure, build, check and set up the Telegram channel."""
 
 import re
+import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ...runtime.types.channel import Channel, Part
@@ -35,6 +37,7 @@ class TelegramDescriptor(ChannelDescriptor[TelegramOptions]):
             raise LastwordError("telegram.webhook_url needs a port to listen on. Set http.port.")
 
     def build(self, options: TelegramOptions, home: Home) -> Channel:
+        _import_library()
         from .channel import TelegramChannel
 
         return TelegramChannel(options)
@@ -72,6 +75,19 @@ class TelegramDescriptor(ChannelDescriptor[TelegramOptions]):
         from .setup import set_up
 
         set_up(wizard)
+
+
+def _import_library() -> None:
+    """Import python-telegram-bot as if `cryptography` were not installed, which saves 2.4 MB.
+
+    The library needs that only for Telegram Passport, which Lastword does not use.
+    """
+    if "cryptography" not in sys.modules:
+        sys.modules["cryptography"] = None  # type: ignore[assignment]
+        try:
+            import_module("telegram")
+        finally:
+            del sys.modules["cryptography"]
 
 
 DESCRIPTOR = TelegramDescriptor()
