@@ -3,7 +3,7 @@
 Input is checked against the allowlists again here, because access can change while input waits,
 also while the bot is down.
 
-An assistant may have thousands of conversations, so it unloads the idle ones. Only their stored
+A bot may have thousands of conversations, so it unloads the idle ones. Only their stored
 state stays in memory, and the next input loads them again.
 """
 
@@ -37,6 +37,8 @@ from .types.messages import Address, Inbound, Kind
 log = logging.getLogger(__name__)
 
 UNLOAD_EVERY_S = 15
+# A coding agent's sub-agents can work on after the turn, and the conversation knows who pays.
+CODING_UNLOAD_EVERY_S = 3600
 
 
 class ConversationRouter:
@@ -78,13 +80,13 @@ class ConversationRouter:
 
     def restore(self, recovered: RecoveredState, *, crashed: bool) -> None:
         """Continue the turns and the input that were in flight when the bot last stopped."""
-        unloads = self._services.options.is_assistant
+        is_assistant = self._services.options.is_assistant
         busy = {turn.conversation for turn in recovered.turns}
         busy |= {item.inbound.conversation for item in recovered.items}
         for state in recovered.conversations:
             if self._channels.serves(state.address):
                 self._unloaded[state.address] = state
-                if not unloads or state.switches or state.address in busy:
+                if not is_assistant or state.switches or state.address in busy:
                     self.find(state.address)
         by_turn: defaultdict[int | None, list[InboxItem]] = defaultdict(list)
         for item in recovered.items:
@@ -103,8 +105,8 @@ class ConversationRouter:
                         )
             self.route(by_turn[None])
         self.on_agent_down(None)
-        if unloads:
-            self._services.tasks.spawn(self._unload_loop())
+        interval_s = UNLOAD_EVERY_S if is_assistant else CODING_UNLOAD_EVERY_S
+        self._services.tasks.spawn(self._unload_loop(interval_s))
 
     # Loading and unloading
 
@@ -115,15 +117,24 @@ class ConversationRouter:
             self.conversations[address] = Conversation(state, self._services)
         return self.conversations.get(address)
 
-    async def _unload_loop(self) -> None:
+    async def _unload_loop(self, interval_s: float) -> None:
         """Unload each conversation that has been idle for a whole interval."""
         while True:
-            await self._services.clock.wait(UNLOAD_EVERY_S)
-            idle = set(filter(self.is_idle, self.conversations))
+            await self._services.clock.wait(interval_s)
+            idle = set(filter(self._can_unload, self.conversations))
             for address in idle & self._unused:
                 self._unloaded[address] = self.conversations.pop(address).state
             self._unused = idle - self._unused
             self._services.visitor_limits.drop_expired()
+
+    def _can_unload(self, address: Address) -> bool:
+        """Return whether a conversation is idle, and nothing depends on its being in memory."""
+        conversation = self.conversations[address]
+        return self.is_idle(address) and not (
+            conversation.folders  # /branch asks the loaded conversations which worktrees are in use
+            or conversation.workspaces.sent_from  # the terminal's folder, which is not stored
+            or self._background.of(address)
+        )
 
     # Input
 

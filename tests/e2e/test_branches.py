@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from lastword import Bot, Context
+from lastword.runtime.router import CODING_UNLOAD_EVERY_S
 from lastword.runtime.workspace.git import Git
 from lastword.testing import Gate, final, shell
 from tests.e2e.helpers import say
@@ -21,6 +22,7 @@ from tests.e2e.repos import (
     run,
     writing,
 )
+from tests.polling import eventually
 
 
 @pytest.fixture(autouse=True)
@@ -263,3 +265,22 @@ async def test_the_history_follows_the_chat_to_a_branch_and_back(chat, site):
     first, _, second, _ = chat.model.last.results
     assert "4242" in first and f"4949 in {worktree(site, 'fix')}" in second
     assert re.findall("<cwd>(.*)</cwd>", chat.model.last.text) == [str(site)]
+
+
+async def test_an_idle_conversation_leaves_memory_unless_it_holds_a_worktree(chat):
+    chat.use_fake_agent()
+    chat.model.will(final("Noted."), final("4711."))
+    bob = chat.user("Bob")
+    await say(chat.user(), "/branch fix")
+    await say(bob, "My order is 4711")
+    await chat.settle()
+    assert chat.app.engine.count_loaded() == 2
+
+    def has_unloaded():
+        chat.clock.elapse(CODING_UNLOAD_EVERY_S)
+        return chat.app.engine.count_loaded() < 2
+
+    await eventually(has_unloaded)
+    assert "in use" in await say(bob, "/branch fix")
+    await say(bob, "Which order?")
+    assert "My order is 4711" in chat.model.last.text
