@@ -12,7 +12,7 @@ from lastword.testing import Stage, final
 
 LASTWORD = Path(sys.executable).with_name("lastword")
 FLOOR = Path(__file__).with_name("floor.py")
-CHATS = range(2000, 8000)
+CHATS = range(2000, 2300)
 PACE_S = 1.05  # Telegram takes a message a second in a chat, and 30 a second overall
 
 

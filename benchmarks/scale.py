@@ -1,13 +1,18 @@
 """Checks that time and memory stay flat as conversations, history and turns grow.
 
 Usage: `uv run python benchmarks/scale.py [PART...]`. The parts are `conversations`, `history`,
-`soak`, `regulars` and `idle`. It exits with 1 if a target is missed.
+`soak` and `idle`. It exits with 1 if a target is missed.
 """
 
 import asyncio
+import json
+import os
+import signal
 import sys
 import time
+from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from contenders import CHATS, contenders
 from history import generate
@@ -16,6 +21,14 @@ from lastword.runtime.maintenance import INDEX_EVERY_S
 
 GROWTH = 1.1
 SAMPLES = 100
+
+SOAK_BOT = Path(__file__).with_name("soak_bot.py")
+SOAK_CHATS = range(10_000, 12_000)
+SOAK_TURNS = 2000  # in each of its two parts
+UNLOADED_WITHIN_S = 60
+# What a turn and a new chat may add for good. One object kept for each turn is over the limit.
+TURN_LIMITS = {"blocks": 0.5, "KB": 1}
+CHAT_LIMITS = {"blocks": 25, "KB": 3}
 
 
 async def turn_ms(bots, sizes):
@@ -52,36 +65,71 @@ async def history():
     return full / empty <= GROWTH
 
 
+class Census(NamedTuple):
+    """What Lastword's own process holds, apart from Codex."""
+
+    loaded: int  # conversations, and their sessions on Codex
+    blocks: int  # of Python's allocator: about one for each live object
+    memory_kb: float  # anonymous and resident, so this includes large objects and SQLite
+    descriptors: int
+
+
 async def soak():
-    """Run 10,000 turns, 10 at a time. After 10 turns, each chat is replaced by a new one."""
-    return await stays_level(lambda step: CHATS[step : step + 10])
-
-
-async def regulars():
-    """Run 10,000 turns, 10 at a time, all in the same 100 chats."""
-    return await stays_level(lambda step: CHATS[step % 10 * 10 :][:10])
-
-
-async def stays_level(chats_at):
-    """Return whether memory and file descriptors stop growing by halfway through the turns."""
-    print("| Turns | Lastword, MB | Codex, MB | File descriptors |\n|--:|--:|--:|--:|")
-    levels = []
+    """Check that turns leave nothing in Lastword's memory, and chats only their stored state."""
+    regulars, newcomers = SOAK_CHATS[:100], SOAK_CHATS[100:][: SOAK_TURNS // 2]
+    print("| After | Loaded | Blocks | Lastword, MB | Descriptors | Codex, MB |")
+    print("|---|--:|--:|--:|--:|--:|")
     async with contenders("lastword") as (bot,):
-        await bot.start()
-        for step in range(1000):
-            await bot.ask(chats_at(step))
+        bot.configure(telegram={"allow_users": [*regulars, *newcomers]})
+        await bot.start([sys.executable, SOAK_BOT, "run"])
+        first = await soak_part(bot, "a warm-up", regulars, SOAK_TURNS // 2)
+        second = await soak_part(bot, "the same chats", regulars, SOAK_TURNS)
+        third = await soak_part(bot, "new chats", newcomers, SOAK_TURNS)
+    print(f"\nModel requests a turn: {bot.model.count / bot.turns_taken:.4f}")
+    verdicts = [
+        stays_within("turn", TURN_LIMITS, first, second, SOAK_TURNS),
+        stays_within("new chat", CHAT_LIMITS, second, third, len(newcomers)),
+    ]
+    loaded = max(census.loaded for census in (first, second, third))
+    descriptors = third.descriptors - first.descriptors
+    print(f"Idle conversations and sessions that stayed loaded: {loaded} (limit 0)")
+    print(f"Further file descriptors: {descriptors} (limit 10, for pooled connections)")
+    return all(verdicts) and not loaded and descriptors <= 10
+
+
+async def soak_part(bot, name, chats, turns):
+    """Run turns, 10 at a time, in each 50 of the chats in order. Then print and return a census."""
+    for first in range(0, len(chats), 50):
+        for step in range(turns * 5 // len(chats)):
+            await bot.ask(chats[first + step % 5 * 10 :][:10])
             bot.telegram.calls.clear()
-            if step % 100 == 99:
-                await bot.quiet()
-                (lastword, *codex), files = bot.memory_mb(), bot.descriptors()
-                levels.append((lastword, sum(codex), files))
-                print(
-                    f"| {bot.turns_taken:,} | {lastword:.0f} | {sum(codex):.0f} | {files} |",
-                    flush=True,
-                )
-    print(f"Model requests a turn: {bot.model.count / bot.turns_taken:.4f}")
-    halfway, end = levels[4], levels[-1]
-    return all(last <= middle * GROWTH for middle, last in zip(halfway, end, strict=True))
+    deadline = time.monotonic() + UNLOADED_WITHIN_S
+    while (census := await take_census(bot)).loaded and time.monotonic() < deadline:
+        await asyncio.sleep(2)
+    codex_mb = sum(bot.memory_mb()[1:])
+    print(
+        f"| {bot.turns_taken:,} turns: {name} | {census.loaded} | {census.blocks:,} "
+        f"| {census.memory_kb / 1024:.1f} | {census.descriptors} | {codex_mb:.0f} |",
+        flush=True,
+    )
+    return census
+
+
+async def take_census(bot):
+    process, file = bot.tree()[0], bot.home.path / "census.json"
+    file.unlink(missing_ok=True)
+    os.kill(int(process.name), signal.SIGUSR1)
+    await bot.until(file.exists, "the census")
+    counts, descriptors = json.loads(file.read_text()), len([*process.glob("fd/*")])
+    return Census(**counts, memory_kb=bot.memory_mb()[0] * 1024, descriptors=descriptors)
+
+
+def stays_within(unit, limits, before, after, count):
+    """Print the growth for each of `count` units, and return whether it is within the limits."""
+    growth = {"blocks": after.blocks - before.blocks, "KB": after.memory_kb - before.memory_kb}
+    parts = (f"{growth[name] / count:.2f} {name} (limit {limits[name]})" for name in limits)
+    print(f"Each {unit} adds {' and '.join(parts)}")
+    return all(growth[name] / count <= limits[name] for name in limits)
 
 
 async def idle():
@@ -99,6 +147,6 @@ async def idle():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (conversations, history, soak, regulars, idle)}
+    parts = {part.__name__: part for part in (conversations, history, soak, idle)}
     held = [asyncio.run(parts[name]()) for name in sys.argv[1:] or parts]
     sys.exit(not all(held))
