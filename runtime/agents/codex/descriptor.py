@@ -56,7 +56,8 @@ class CodexDescriptor(AgentDescriptor):
     def variables(self, env: Mapping[str, str]) -> Sequence[str]:
         from . import auth
 
-        return ["CODEX_HOME", "OPENAI_BASE_URL", *auth.key_variables(_codex_config(env))]
+        addresses = ["OPENAI_BASE_URL", "CODEX_REFRESH_TOKEN_URL_OVERRIDE"]
+        return ["CODEX_HOME", *addresses, *auth.key_variables(_codex_config(env))]
 
     def set_up(self, context: AgentContext, method: str | None, *, replace_login: bool) -> None:
         from .setup import log_in
