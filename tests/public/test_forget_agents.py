@@ -110,8 +110,9 @@ async def test_a_turn_under_way_is_ended_and_leaves_nothing(chat, each_agent):
 async def test_a_thread_whose_agent_died_before_its_first_turn_leaves_no_title(chat, monkeypatch):
     opened, open_thread = Gate(), ThreadLoader.open
 
-    async def open_and_wait(*arguments):
-        thread = await open_thread(*arguments)
+    async def open_and_wait(loader, setup, *arguments):
+        thread = await open_thread(loader, setup, *arguments)
+        loader.set_title(thread, setup.title)  # as for a thread that takes over a history
         await opened.pass_through()
         return thread
 

@@ -177,9 +177,9 @@ class CodexRun:
             if input_id >= oldest
         }
         ending = await self._take_turn(server, thread, note)
-        # These two come last, because either would delay the turn.
-        threads.set_title(thread, setup.title)
-        threads.open_spare(setup, thread)
+        if self._turn:  # These two come after the turn, because either would delay it.
+            threads.set_title(thread, setup.title)
+            threads.open_spare(setup, thread)
         if not self._error or self._aborted or self._released_at:
             return ending
         if self.compacting and history_repair.names_unknown_model(self._error):
@@ -267,6 +267,7 @@ class CodexRun:
             waiting.add_done_callback(lambda _: hook.allow_writes(thread.id))
             self._write_holds.append(waiting)
         else:
+            self._line.tell(agent.Alive())  # The checkpoint's scan begins at a run's first report.
             await may_write.wait()
 
     async def _start_request(
