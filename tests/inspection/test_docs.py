@@ -23,5 +23,5 @@ def test_the_settings_example_is_valid():
 def test_the_metrics_listed_are_those_served(records):
     text = Metrics(ActivityReader(records.path)).scrape({}, [], 0).decode()
     served = {name for name in re.findall(r"# TYPE (\w+)", text) if not name.endswith("_created")}
-    page = (DOCS / "guides/inspecting.md").read_text("utf-8")
+    page = (DOCS / "reference/inspection.md").read_text("utf-8")
     assert set(re.findall(r"\| `(lastword_\w+)`", page)) == served
