@@ -36,7 +36,6 @@ class CommandNetwork:
         self._env = env
         self._mount_links = mount_links
         self._hosts: dict[LaunchScripts, HostAccess] = {}
-        self._no_hosts = HostAccess(())
         self._tickets: dict[str, HostAccess] = {}
         self._socket: Path | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -48,8 +47,6 @@ class CommandNetwork:
     def hosts(self, policy: Policy, setup: Setup) -> HostAccess:
         if policy.assistant:
             return HostAccess(())  # It is not kept, because no command will ask for a host.
-        if policy.assistant:  # It runs no command, and may have thousands of conversations.
-            return self._no_hosts
         return self._hosts.setdefault(self.scripts(policy, setup), HostAccess(policy.hosts))
 
     @contextmanager
