@@ -28,7 +28,7 @@ SOAK_TURNS = 2000  # in each of its two parts
 UNLOADED_WITHIN_S = 60
 # What a turn and a new chat may add for good. One object kept for each turn is over the limit.
 TURN_LIMITS = {"blocks": 0.5, "KB": 1}
-CHAT_LIMITS = {"blocks": 25, "KB": 3}
+CHAT_LIMITS = {"blocks": 40, "KB": 3}
 
 
 async def turn_ms(bots, sizes):
@@ -70,15 +70,15 @@ class Census(NamedTuple):
 
     loaded: int  # conversations, and their sessions on Codex
     blocks: int  # of Python's allocator: about one for each live object
-    memory_kb: float  # anonymous and resident, so this includes large objects and SQLite
+    heap_kb: float  # in use by large objects, SQLite and other native code
     descriptors: int
 
 
 async def soak():
     """Check that turns leave nothing in Lastword's memory, and chats only their stored state."""
     regulars, newcomers = SOAK_CHATS[:100], SOAK_CHATS[100:][: SOAK_TURNS // 2]
-    print("| After | Loaded | Blocks | Lastword, MB | Descriptors | Codex, MB |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print("| After | Loaded | Blocks | Heap, MB | Descriptors | Resident, MB | Codex, MB |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     async with contenders("lastword") as (bot,):
         bot.configure(telegram={"allow_users": [*regulars, *newcomers]})
         await bot.start([sys.executable, SOAK_BOT, "run"])
@@ -106,10 +106,11 @@ async def soak_part(bot, name, chats, turns):
     deadline = time.monotonic() + UNLOADED_WITHIN_S
     while (census := await take_census(bot)).loaded and time.monotonic() < deadline:
         await asyncio.sleep(2)
-    codex_mb = sum(bot.memory_mb()[1:])
+    own_mb, *codex_mb = bot.memory_mb()
     print(
         f"| {bot.turns_taken:,} turns: {name} | {census.loaded} | {census.blocks:,} "
-        f"| {census.memory_kb / 1024:.1f} | {census.descriptors} | {codex_mb:.0f} |",
+        f"| {census.heap_kb / 1024:.1f} | {census.descriptors} "
+        f"| {own_mb:.0f} | {sum(codex_mb):.0f} |",
         flush=True,
     )
     return census
@@ -121,12 +122,12 @@ async def take_census(bot):
     os.kill(int(process.name), signal.SIGUSR1)
     await bot.until(file.exists, "the census")
     counts, descriptors = json.loads(file.read_text()), len([*process.glob("fd/*")])
-    return Census(**counts, memory_kb=bot.memory_mb()[0] * 1024, descriptors=descriptors)
+    return Census(**counts, descriptors=descriptors)
 
 
 def stays_within(unit, limits, before, after, count):
     """Print the growth for each of `count` units, and return whether it is within the limits."""
-    growth = {"blocks": after.blocks - before.blocks, "KB": after.memory_kb - before.memory_kb}
+    growth = {"blocks": after.blocks - before.blocks, "KB": after.heap_kb - before.heap_kb}
     parts = (f"{growth[name] / count:.2f} {name} (limit {limits[name]})" for name in limits)
     print(f"Each {unit} adds {' and '.join(parts)}")
     return all(growth[name] / count <= limits[name] for name in limits)

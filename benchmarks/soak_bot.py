@@ -1,8 +1,10 @@
 """Runs `lastword run` for the soak in scale.py, with idle conversations unloaded within seconds.
 
 On SIGUSR1 it collects garbage, and writes what is still in memory to `census.json` in its home.
+It needs glibc 2.33 or later.
 """
 
+import ctypes
 import gc
 import json
 import signal
@@ -15,11 +17,27 @@ from lastword.runtime.conversation.conversation import Conversation
 from lastword.runtime.utils.home import Home
 
 
+class MallocInfo(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _names = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = [(name, ctypes.c_size_t) for name in _names.split()]
+
+
+def heap_kb():
+    """Return the heap in use, without the free pages that malloc keeps."""
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = MallocInfo
+    info = mallinfo2()
+    return (info.uordblks + info.hblkhd) / 1024
+
+
 def take_census(*_):
     gc.collect()
     loaded = sum(type(found) in (Conversation, session.CodexSession) for found in gc.get_objects())
     draft = Home.from_environment().path / "census.draft"
-    draft.write_text(json.dumps({"loaded": loaded, "blocks": sys.getallocatedblocks()}))
+    counts = {"loaded": loaded, "blocks": sys.getallocatedblocks(), "heap_kb": heap_kb()}
+    draft.write_text(json.dumps(counts))
     draft.rename(draft.with_suffix(".json"))
 
 
