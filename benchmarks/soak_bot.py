@@ -11,7 +11,7 @@ import signal
 import sys
 
 from lastword.cli import main
-from lastword.runtime import router
+from lastword.runtime import maintenance, monitor, router
 from lastword.runtime.agents.codex import session
 from lastword.runtime.conversation.conversation import Conversation
 from lastword.runtime.utils.home import Home
@@ -42,5 +42,7 @@ def take_census(*_):
 
 
 router.CODING_UNLOAD_EVERY_S, session.IDLE_S = 5, 10
+# The first indexing and the first audit fill caches, which must happen during the warm-up.
+maintenance.INDEX_EVERY_S = monitor.AUDIT_EVERY_S = 10
 signal.signal(signal.SIGUSR1, take_census)
 main()
