@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").rglob("*.md")]
+PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
 
 
 def prose(page):
@@ -31,5 +31,6 @@ def test_every_link_leads_somewhere():
     assert broken == []
 
 
-def test_the_readme_lists_every_page():
-    assert {target for target, _ in links(ROOT / "README.md")} >= {*(ROOT / "docs").rglob("*.md")}
+def test_the_index_lists_every_page():
+    index = ROOT / "docs" / "README.md"
+    assert {index, *(target for target, _ in links(index))} >= {*index.parent.rglob("*.md")}
