@@ -11,7 +11,7 @@ MAY_SLEEP = (
     "polling.py",
     "simulation/",  # its event loop runs in virtual time
     "events/servers/",  # programs that imitate slow MCP servers
-    "inspection/screenshot.py",  # not a test: it draws the README's picture
+    "inspection/screenshot.py",  # not a test: it takes a picture for the docs
 )
 
 

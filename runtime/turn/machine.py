@@ -311,9 +311,14 @@ class TurnMachine:
             promoted = replace(duplicate, intent=intent, answers=answers, releases=releases)
             self._sent.deliveries[delivery_id] = promoted
             yield Promote(promoted)
-        if delivery_id in self._sent.receipts and (call or releases):
-            yield from self._settled(delivery_id)
-        elif call and not releases:
+            if delivery_id in self._sent.receipts:
+                yield from self._settled(delivery_id)
+        elif call and (receipt := self._sent.receipts.get(delivery_id)):
+            if isinstance(message, Send):  # Told "Delivered" again, a weak model may loop.
+                yield self._answer(True, "repeated", ids=_ids(receipt))
+            else:
+                yield from self._settled(delivery_id)
+        elif call:
             yield self._answer(True, "queued")
 
     def _settled(self, delivery_id: int) -> Effects:
@@ -387,7 +392,7 @@ class TurnMachine:
 
     def _no_final(self, failure: Failure | None) -> Effects:
         """Decide what follows a run that ended without a final."""
-        prose, reminded = "\n\n".join(self._prose.pieces), self.attempts.reminders > 0
+        prose, reminded = self._prose.automatic_answer(), self.attempts.reminders > 0
         if self.continuation_pending and not failure:
             return  # a new run starts when the continuation is ready
         if self._inputs.continuations - self._inputs.seen and not failure:

@@ -1,6 +1,7 @@
 """The data of the turn machine: its four phases, and the records that last through all of them."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -142,7 +143,18 @@ class ClosingProse:
 
     def fallback_answer(self) -> str:
         """Return what of the prose a person should read, or "" if there is nothing."""
-        return "\n\n".join(dict.fromkeys(filter(None, map(fallback.readable, self.pieces))))
+        return _joined(map(fallback.readable, self.pieces))
+
+    def automatic_answer(self) -> str:
+        """Return the prose as it was written, unless a piece begins like an envelope or a call."""
+        return _joined(
+            fallback.readable(piece) if piece.lstrip().startswith(("<", "{")) else piece
+            for piece in self.pieces
+        )
+
+
+def _joined(pieces: Iterable[str]) -> str:
+    return "\n\n".join(dict.fromkeys(filter(None, pieces)))
 
 
 @dataclass

@@ -6,6 +6,7 @@ the earlier turns of a model that was unknown then.
 """
 
 import math
+import re
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import NamedTuple
@@ -15,6 +16,7 @@ COST_NOTE = "Costs are estimates of what the API would charge, also on a subscri
 # Long requests cost more for each token, from sizes such as 200,000 and 272,000 tokens on. Sizes
 # are rounded up to this common divisor of those limits, so that few distinct prices are looked up.
 _SIZE_STEP = 8_000
+_GATEWAY_PREFIX = re.compile(r"^(openai|anthropic)/")  # as in openai/gpt-5.5
 
 
 class _Rates(NamedTuple):
@@ -38,7 +40,9 @@ def cost_usd(
     All are priced as requests of their average size.
     """
     steps = math.ceil(input_tokens / max(requests, 1) / _SIZE_STEP)
-    rates = _rates(model, day, max(steps, 1) * _SIZE_STEP) if model else None
+    rates = (
+        _rates(_GATEWAY_PREFIX.sub("", model), day, max(steps, 1) * _SIZE_STEP) if model else None
+    )
     if not rates:
         return None
     return (

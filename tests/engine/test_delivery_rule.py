@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from unittest.mock import ANY
 
 import pytest
 
@@ -187,6 +188,12 @@ def test_progress_that_is_repeated_as_the_final_is_not_sent_again(play):
     turn = play()
     turn.say_and_settle("Done", False)
     assert turn.say("Done", True)[:2] == [promoted("Done", EXPLICIT), Release(EXPLICIT)]
+
+
+def test_the_model_is_told_that_repeated_progress_was_not_sent_again(play):
+    turn = play()
+    turn.say_and_settle("Looking", False)
+    assert turn.say("Looking", False) == [AnswerCall("c2", True, "repeated", ANY)]
 
 
 def test_a_message_is_sent_again_if_its_first_copy_was_unconfirmed(play):

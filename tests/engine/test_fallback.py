@@ -57,3 +57,12 @@ async def test_a_call_written_twice_as_prose_arrives_once_as_its_text(chat):
     chat.model.will(prose(CALL), prose('<channel source="telegram">Paris.</channel>'))
     turn = await chat.send("What is the capital of France?")
     assert (chat.texts, turn.released_by) == (["Paris."], "fallback")
+
+
+async def test_automatic_delivery_shows_no_call_and_keeps_other_markup(chat):
+    chat.use_fake_agent()
+    chat.configure(agent={"delivery": "automatic"})
+    answer = "An RSS feed has one <channel> element."
+    chat.model.will(prose('{"name": "look_up", "arguments": {"word": "RSS"}}'), prose(answer))
+    turn = await chat.send("What is in an RSS feed?")
+    assert (chat.texts, turn.released_by, turn.reminders) == ([answer], "automatic", 1)

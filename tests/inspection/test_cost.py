@@ -69,6 +69,11 @@ async def test_a_turn_shows_its_own_cost_if_its_model_is_known(records, lastword
         assert "100,000 tokens" in unknown and "API prices" not in unknown
 
 
+def test_a_gateways_name_for_a_model_has_that_models_price(records, lastword):
+    spend(records, 1_000, 10, model=f"openai/{MODEL}")
+    assert figures(lastword)["total"]["cost_usd"] == pytest.approx(price(1_000, 10))
+
+
 def test_pricing_uses_no_network(monkeypatch):
     monkeypatch.delattr(socket, "socket")
     assert prices.cost_usd(MODEL, "2026-06-01", 1, 1_000, 0, 10) > 0

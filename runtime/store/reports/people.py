@@ -15,6 +15,7 @@ from ..tables import ApprovalRow, InboxRow, ModelSpendingRow, SpendingRow
 
 DAYS = 30
 _RECENT_INPUTS = 5000
+_SENDERS = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,11 +76,13 @@ def spending(
 
 
 def senders(database: Path, also: str | None) -> dict[str, str | None]:
-    """Return the name of each person who has written lately, and of `also`, by their id."""
+    """Return the name of the people who wrote last, and of `also`, by their id."""
     latest = select(InboxRow.person, InboxRow.sender).order_by(col(InboxRow.id).desc())
     with open_database(database) as db:
         recent = db.exec(latest.limit(_RECENT_INPUTS)).all()
-    names = {person: name for person, name in [(also, None), *reversed(recent)] if person}
+    latest_names = dict(reversed(recent))
+    chosen = [*dict.fromkeys(person for person, _ in recent if person)][:_SENDERS]
+    names = {person: latest_names.get(person) for person in [also, *chosen] if person}
     return dict(sorted(names.items(), key=lambda item: fold(item[1] or item[0])))
 
 
