@@ -17,7 +17,7 @@ from ...utils.clock import Clock
 from ...workspace.isolation.network import is_isolated
 from ..process import RpcError
 from ..run_context import Line
-from . import assistant, guidance, history, methods, tools
+from . import assistant, guidance, history, methods, tools, trimming
 from .history import CodexHistory
 from .schema import Json
 from .server import AppServer, CodexThread
@@ -183,12 +183,16 @@ class ThreadLoader:
 
     def _open_request(self, setup: Setup, params: ThreadParams, plain: bool) -> Json:
         config = {"hooks.state": self.server.hook_trust} | params.config | self.server.relay_config
+        if plain:
+            config |= tools.PLAIN_CONFIG
+        elif not setup.assistant:
+            config |= trimming.thread_config(self.server.config)
         return {
             "cwd": params.opens_in,
             "developerInstructions": setup.instructions,
             "approvalPolicy": "on-request",
             "approvalsReviewer": "user",
-            "config": config | (tools.PLAIN_CONFIG if plain else {}),
+            "config": config,
         } | (assistant.thread_options(setup.instructions) if setup.assistant else {})
 
     async def _enter_workspace(self, thread: CodexThread) -> None:
