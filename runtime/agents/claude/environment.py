@@ -56,7 +56,6 @@ class ClaudeEnvironment:
         if len(bytes(self._scratch)) > _SOCKET_FOLDER_BYTES:
             digest = hashlib.sha256(bytes(self._scratch)).hexdigest()[:12]
             self._scratch = Path("/tmp").resolve() / f"lastword-{digest}-claude"
-        self._numbers = map(str, itertools.count(1))
         self._ignored = ""  # The user's global gitignore patterns.
         # A guest's process uses this too, so that it runs nothing that a member's command wrote.
         self.outside_env = policy.outside_environment(env)
@@ -130,7 +129,10 @@ class ClaudeEnvironment:
         replace(self.policy, cache=self._scratch).prepare()
         policy.prepare()
         self.config.mkdir(mode=0o700, exist_ok=True)
-        (scratch := self._scratch / next(self._numbers)).mkdir()
+        # The lowest free number is often the one that the thread had before. Claude Code then has
+        # no new path to tell the model, and does not describe its whole sandbox again.
+        numbered = (self._scratch / str(number) for number in itertools.count(1))
+        (scratch := next(path for path in numbered if not os.path.lexists(path))).mkdir()
         if policy.assistant:
             launch.block_image_copies(scratch)
             return scratch

@@ -137,8 +137,9 @@ class ClaudeSession:
     @asynccontextmanager
     async def bind(self, run: ClaudeRun, setup: Setup) -> AsyncIterator[None]:
         """Route the process's output and its requests for hosts to `run` while the block lasts."""
-        self.run = run
         self._guard.begin(setup)
+        await self._guard.apply_default_early()
+        self.run = run
         try:
             with self._environment.command_network(setup, run.line.approve):
                 yield

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,11 @@ from typing import Any
 from ...prompting.templates import PromptTemplates
 from ...types.agent import Setup, Tool, Toolset
 from ...types.approval import Approval, Grant
+from ...utils.errors import LastwordError
 from ...workspace.effective_policy import EffectivePolicy, resolve_policy
 from ...workspace.isolation.hosts import HostAccess
 from ...workspace.policy import Policy
-from ..process import Json
+from ..process import Json, RpcError
 from ..run_context import Line
 from . import approvals, sandbox
 from .process import ClaudeProcess
@@ -115,6 +117,19 @@ class ToolGuard:
     def begin(self, setup: Setup) -> None:
         """Take a new run's grants, and forget what earlier runs were permitted."""
         self._grants, self._permits, self._watches = setup.grants, {}, {}
+
+    async def apply_default_early(self) -> None:
+        """Give a new process its default sandbox before its first request.
+
+        Claude Code adds its whole description of the sandbox to the history after each change. If
+        the first command made this change, the model would be sent that long text twice.
+        """
+        if self._last_policy or self._policy.assistant or self._policy.mode == "off":
+            return
+        with suppress(LastwordError, RpcError):  # The first command meets the error and reports it.
+            default = await self._settings(ExtraAccess())
+            await self._process.call("apply_flag_settings", settings=default)
+            self._applied = default
 
     async def hosts_answered(self) -> None:
         await self._hosts.wait_for_answers()
