@@ -78,6 +78,7 @@ async def test_an_optional_send_is_possible_under_a_rate_limit_of_one_call(chat,
     rooms.rates = lambda address: [Rate("rooms", 1, 60)]
     await chat.start()
     outbox, lobby = chat.app.engine.outbox, Address("rooms", "lobby")
+    await chat.app._channels.until_open(lobby)
     results = [await outbox.send_once(lobby, Send("Thinking")) for _ in range(2)]
     assert [type(result) for result in results] == [Sent, Retry]
 

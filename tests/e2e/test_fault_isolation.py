@@ -5,6 +5,7 @@ import pytest
 from lastword.runtime import notices
 from lastword.runtime.notices import words
 from lastword.testing import Gate, final, hang, progress, prose, together, tokens
+from tests.polling import eventually
 
 
 @pytest.mark.parametrize("sandbox", ["workspace", "off"])
@@ -12,6 +13,10 @@ async def test_a_moved_codex_home_gets_a_notice_and_works_again_once_restored(ch
     chat.configure(agent={"sandbox": sandbox})
     chat.model.will(final("One."), final("Two."))
     await chat.send("Remember 42")
+    # Codex would make the folder again while it saves the thread's title or opens a spare thread.
+    await (await chat.codex_supervisor.connected()).spare.wait()
+    titles = chat.codex_home / "session_index.jsonl"
+    await eventually(lambda: titles.exists() and titles.read_text())
     away = chat.codex_home.rename(chat.folder / "away")
     for person in (chat.owner, chat.user("Bob")):
         await person.send("Hello")
