@@ -51,8 +51,9 @@ async def run_checks(bot: Bot, *, with_model: bool = False) -> bool:
         agents = build_agents(settings, extensions, home, sandbox, templates, Clock())
         configure_agents(agents, settings)
         _check_sources_and_schedules(settings, extensions, home)
-        origin = str(home.config) if home.config.exists() else "From the environment alone."
-        report.ok("As the bot gives them." if bot.given_settings else origin)
+        no_file = f"There is no {home.config}, so only the environment applies."
+        origin = str(home.config) if home.config.exists() else no_file
+        report.ok("Your code passes them to the Bot." if bot.given_settings else origin)
     if not settings:
         return False
     if report.passed and (running := diff.read_published(home)):
@@ -193,7 +194,7 @@ async def _check_agents(
 def _check_workspaces(settings: Settings, sandbox: Sandbox) -> str:
     warnings = validation.check_folders(settings, sandbox)
     if settings.agent.is_assistant:
-        return "The assistant profile needs none."
+        return "The assistant profile needs no workspace."
     folders = [str(path) for path in sandbox.policy.workspaces if os.path.isdir(path)]  # noqa: PTH112
     for folder in folders:
         if settings.agent.sandbox != "read-only" and not os.access(folder, os.W_OK):
@@ -209,4 +210,5 @@ def _check_database(home: Home) -> str:
             raise LastwordError(f"This user cannot write to {path}. Change its owner or mode.")
     if schema.examine(home.database):
         return str(home.database)
-    return f"It is {'upgraded' if home.database.exists() else 'made'} when the bot starts."
+    action = "upgraded" if home.database.exists() else "created"
+    return f"The database will be {action} when the bot starts."

@@ -57,10 +57,10 @@ def init(
         typer.Option(help="An assistant has no shell or files, and needs no workspace."),
     ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Replace a config, or remove a webhook, unasked.")
+        bool, typer.Option("--force", help="Replace a config or remove a webhook without asking.")
     ] = False,
 ) -> None:
-    """Set up the bot: its account, workspace, owner and Codex's login."""
+    """Set up the bot's account, workspace, owner and login."""
     from ..config.wizard import Wizard
     from ..runtime.utils.home import Home
 
@@ -143,7 +143,7 @@ def doctor(
         bool, typer.Option("--model", help="Also run one real turn, which costs tokens.")
     ] = False,
 ) -> None:
-    """Check the set-up, and say how to fix what is wrong."""
+    """Check the setup, and say how to fix what is wrong."""
     import asyncio
 
     from .doctor import run_checks

@@ -27,7 +27,7 @@ def _choose(ctx: CommandContext, name: str, agents: Mapping[str, AgentHandle]) -
         unknown = f"There is no agent {escape_markdown(name)} here. " if name else ""
         text = f"{unknown}The agent is {ctx.agent.title}."
         if len(agents) == 1:
-            return f"{text} This bot has no other."
+            return f"{text} This bot has no other agent."
         choices = [
             Choice(handle.agent.title, f"agent {key}")
             for key, handle in agents.items()

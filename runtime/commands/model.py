@@ -86,7 +86,9 @@ async def describe_model_in_use(ctx: CommandContext) -> str:
     return f"{escape_markdown(name)}, {choice}" if name else choice
 
 
-@command("usage", "Tokens, their cost, and the account's limits", role=Role.GUEST, reserved=True)
+@command(
+    "usage", "Show tokens, their cost, and the account's limits", role=Role.GUEST, reserved=True
+)
 async def usage(ctx: CommandContext) -> str:
     handle, services = ctx.agent_handle, ctx.services
     windows: Sequence[RateLimitWindow] = ()

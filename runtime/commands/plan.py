@@ -43,7 +43,7 @@ def plan(ctx: CommandContext) -> Answer:
     if decision and decision["turn"] and not (current and current.turn == int(decision["turn"])):
         return "That plan is no longer open. Nothing was done."
     if not current:
-        return "No plan is open. /plan TASK makes one without changing anything."
+        return "No plan is open. Send /plan TASK to get a plan before any file is changed."
     if ctx.conversation.is_planning:
         return _BUSY
     if decision and decision["choice"].lower() == "drop":
@@ -60,7 +60,9 @@ def plan_status_lines(ctx: CommandContext) -> list[str]:
     """Return the line of /status that says why messages are read-only, if they are."""
     plans = ctx.conversation.plans
     if plans.current and plans.is_in_its_thread(plans.current, ctx.item) and not ctx.is_guest:
-        return ["A plan is open, so messages revise it and change nothing. /plan has its choices."]
+        return [
+            "A plan is open, so your messages only revise it. Send /plan to go ahead or drop it."
+        ]
     return []
 
 

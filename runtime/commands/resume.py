@@ -29,7 +29,7 @@ _UNTITLED = "(no words)"
 _UNKNOWN = "This chat has no such conversation. /resume lists those that it has."
 
 
-@command("resume", "Go on with an earlier conversation", role=Role.GUEST, shared_role=Role.MEMBER)
+@command("resume", "Continue an earlier conversation", role=Role.GUEST, shared_role=Role.MEMBER)
 def resume(ctx: CommandContext) -> str | Blocking:
     match ctx.arguments.split():
         case []:
@@ -136,7 +136,7 @@ def _resumed_notice(ctx: CommandContext, title: str, folder: Path) -> str:
 
 @command(
     "handoff",
-    "Go on in the agent's own CLI",
+    "Continue this conversation in the agent's own CLI",
     role=Role.OWNER,
     listed_if=lambda ctx: ctx.agent.abilities.handoff,
     coding_only=True,

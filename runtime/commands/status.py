@@ -22,7 +22,7 @@ from .plan import plan_status_lines
 _REVOKE = "revoke "
 
 
-@command("status", "What is going on", role=Role.GUEST, reserved=True)
+@command("status", "Show what the agent is doing", role=Role.GUEST, reserved=True)
 def status(ctx: CommandContext) -> Answer | Awaitable[Menu]:
     """Report the conversation's state.
 

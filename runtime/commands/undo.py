@@ -12,12 +12,12 @@ NO_TURN = "I have no checkpoint of a turn that changed files here."
 EARLIER_PART = "An earlier turn with the same request also changed files."
 
 
-@command("undo", "Take back the last turn's changes to files", role=Role.MEMBER, coding_only=True)
+@command("undo", "Revert the files that the last turn changed", role=Role.MEMBER, coding_only=True)
 def undo(ctx: CommandContext) -> Answer | Blocking:
     return _refusal(ctx, "undo") or Blocking(_restore(ctx, redo=False))
 
 
-@command("redo", "Bring back what /undo took back", role=Role.MEMBER, coding_only=True)
+@command("redo", "Reverse the last /undo", role=Role.MEMBER, coding_only=True)
 def redo(ctx: CommandContext) -> Answer | Blocking:
     return _refusal(ctx, "redo") or Blocking(_restore(ctx, redo=True))
 

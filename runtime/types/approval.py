@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-REMEMBERED = "For this conversation"  # the label of a detail that says what the grant would be
+# The label of the detail that says what the grant would be.
+REMEMBERED = "If allowed for this conversation"
 
 
 @dataclass(frozen=True, slots=True)

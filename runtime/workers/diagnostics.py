@@ -29,12 +29,12 @@ async def examine(
         fix = "\nCheck that it runs, and that workers.url leads to its http.port."
         yield Finding("url", "fail", f"{error}{fix * isinstance(error, connect.BotUnreachable)}")
         return
-    yield Finding("url", "ok", f"The bot answers at {options.url}, and takes the token.")
+    yield Finding("url", "ok", f"The bot answers at {options.url}, and accepts the token.")
     for project in (name for name in serves if name not in found):
         yield Finding("workers", "warn", f"{project}: add it to the bot's workers.projects.")
     for project, workers in found.items():
         listed = ", ".join(map("{name} ({running} of {runs} runs)".format_map, workers))
-        none = "none is on. Run `lastword worker` on a machine that has it."
+        none = "no worker is connected. Run `lastword worker` on a machine that has this project."
         yield Finding("workers", "ok" if listed else "warn", f"{project}: {listed or none}")
 
 

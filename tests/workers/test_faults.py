@@ -37,7 +37,7 @@ async def test_with_no_worker_a_message_waits_through_restarts_until_one_comes(b
         await bot.restart(crash=crash)
         bot.clock.elapse(2 * KEEP_S)  # far longer than the stall timeout
         await bot.send("/status")
-        assert "Worker: none is on" in bot.texts[-1]
+        assert "Worker: none is connected" in bot.texts[-1]
     more = bot.post("And this")
     await bot.steered(more)
 

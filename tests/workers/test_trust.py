@@ -76,7 +76,8 @@ async def test_a_wrong_token_or_version_ends_the_worker_with_the_reason(bot, mac
 
     code, checks = await doctor(bot, bot.env)  # the bot needs no login of its own
     assert (code, checks["url"][0], checks["login"][0]) == (0, "ok", "warn")
-    assert checks["workers"][0] == "warn" and "site: none is on" in checks["workers"][1]
+    assert checks["workers"][0] == "warn"
+    assert "site: no worker is connected" in checks["workers"][1]
 
 
 async def test_a_worker_can_act_only_on_the_runs_that_it_was_given(bot, machine):

@@ -69,7 +69,9 @@ async def diagnose(options: TelegramOptions, diagnosis: ChannelDiagnosis) -> Non
 
 def _check_webhook(options: TelegramOptions, bot: BotProfile) -> str:
     if not bot.webhook_url:
-        return "It is set when the bot starts." if options.webhook_url else "None. The bot polls."
+        if options.webhook_url:
+            return "The webhook will be set when the bot starts."
+        return "No webhook is set, so the bot polls Telegram."
     if bot.webhook_url != options.webhook_url:
         raise LastwordError(
             f"The bot's messages go to another webhook, at {bot.webhook_host}. `lastword run` "

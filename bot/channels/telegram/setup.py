@@ -22,7 +22,7 @@ from .parser import UPDATE_TYPES
 from .polling import POLL_GRACE_S, POLL_S
 
 PAIRING_S = 600
-_PAIRED = 'Paired: you are my owner. I will answer once "lastword run" is started on my machine.'
+_PAIRED = "Paired: you are my owner. Finish the setup in your terminal, and then write to me."
 _GROUPS_COMMENT = "To allow a group, send /allow in it, or list its id here and send /reload."
 
 

@@ -112,7 +112,7 @@ async def _sandbox(server: AppServer, sandbox: CodexSandbox) -> Finding:
         await require_sandbox(server, sandbox)
     except LastwordError as error:
         return Finding("sandbox", "fail", str(error))
-    return Finding("sandbox", "ok", "A command ran in it.")
+    return Finding("sandbox", "ok", "A test command ran in the sandbox.")
 
 
 def _trust(config: Json, sandbox: CodexSandbox) -> Iterator[Finding]:

@@ -122,7 +122,7 @@ class WorkerServer:
             return name if name in self.pool.connections else f"{name}, which is off"
         project = WorkspaceRef.parse(workspace).project or ""
         names = [worker.name for worker in self.pool.serving(project)]
-        return " or ".join(names) or "none is on"
+        return " or ".join(names) or "none is connected"
 
     async def stage(
         self, conversation: Address, workspace: Path, name: str, limit: int, guest_of: str | None
