@@ -27,7 +27,7 @@ HERE = Path(__file__).parent
 TARGET = 0.8
 MAX_REQUESTS = 8  # No scenario needs more than four, so the model is then caught in a loop.
 START_S = 180  # The bot starts slowly beside a model that takes the CPU.
-PATIENCE_S = 1800  # A CPU may need minutes to read the first request.
+PATIENCE_S = 3600  # A CPU may need minutes to read the first request.
 
 
 def configure(stage: Stage, options: argparse.Namespace) -> None:
