@@ -168,7 +168,10 @@ class Wizard(Generic[Options]):
 
     def finish(self, how_to_write: str) -> None:
         """Offer to run the bot as a service, and say what to do next."""
-        if self.offer_service():
+        if (self.profile or self._settings.agent.profile) == "assistant":
+            # An assistant is of little use without its own tools, which `init` does not know.
+            say(f"Ready. Start your bot with `lastword run --app MODULE:NAME`, and {how_to_write}")
+        elif self.offer_service():
             say(f"Ready. Now {how_to_write}")
         else:
             say(f"Ready. Start the bot with `lastword run`, and {how_to_write}")

@@ -17,7 +17,8 @@ async def test_init_doctor_and_run_need_no_workspace_or_sandbox(stage):
         *("--owner", "1001", "--profile", "assistant", "--force"),
     ]
     (await stage.lastword(*init, "--workspace", ".")).refuses("Leave out --workspace")
-    assert (await stage.lastword(*init)).code == 0
+    result = await stage.lastword(*init)
+    assert result.code == 0 and "lastword run --app" in result.text
     assert tomllib.loads(stage.home.config.read_text())["agent"] == {"profile": "assistant"}
     code, checks = await doctor(stage)
     assert (code, checks["sandbox"][0], checks["workspace"][0]) == (0, "ok", "ok")
