@@ -13,7 +13,7 @@ from ..runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
 from ..runtime.store.timeline import TurnEventKind
 from ..runtime.utils.clock import from_timestamp
 from ..runtime.utils.console import visible
-from ..runtime.utils.text import without_terminal_codes
+from ..runtime.utils.text import without_escape_codes
 from .summary import verdict
 
 _TEXT_LINES = 12
@@ -274,7 +274,7 @@ class _TimelineBuilder:
                 call.tone = "warn" if refusal else "bad"
                 call.note = f"{call.note} {refusal or 'failed'}".strip()
             if call.text or not data["ok"]:
-                call.text = f"{call.text}\n{without_terminal_codes(data['text'])}".strip()
+                call.text = f"{call.text}\n{without_escape_codes(data['text'])}".strip()
 
     def _step(self, kind: str, at: float, data: dict[str, Any]) -> None:
         key = ("step", data["id"])
@@ -288,7 +288,7 @@ class _TimelineBuilder:
             step.tone = "plain" if data["ok"] else "bad"
             if not data["ok"] and step.key in self._not_allowed:
                 step.note, step.tone = self._not_allowed[step.key], "warn"
-            output = without_terminal_codes(data.get("output") or "")
+            output = without_escape_codes(data.get("output") or "")
             step.text = f"{data['text']}\n{output}".strip()
 
     def _request_to_person(self, kind: str, at: float, data: dict[str, Any]) -> None:
@@ -338,7 +338,7 @@ def file_names(row: DeliveryRow) -> list[str]:
 def typed(row: InboxRow) -> str:
     """Return an input's text as the person typed it, with the slash of a command."""
     if row.kind == "event":  # It may quote a command's output.
-        return without_terminal_codes(row.text)
+        return without_escape_codes(row.text)
     return f"/{row.text}" if row.kind == "command" else row.text
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from ..types.agent import Alive, Said, StepOutput
 from ..utils.clock import Clock, Timer
 from ..utils.secrets import scrub, scrub_fragment
-from ..utils.text import without_terminal_codes
+from ..utils.text import without_escape_codes
 
 OUTPUT_CHARS = 2_000
 LIVE_EVERY_S = 1.0  # how often a running command's output is reported
@@ -28,7 +28,7 @@ def live_tail(output: str) -> str:
     Colour codes go first, since they may stand in the middle of a secret, as after `grep --color`.
     """
     whole = _UNFINISHED_CODE.sub("", output[-LIVE_BUFFER_CHARS:])
-    return scrub_fragment(without_terminal_codes(whole)).rstrip()[-_LIVE_CHARS:]
+    return scrub_fragment(without_escape_codes(whole)).rstrip()[-_LIVE_CHARS:]
 
 
 class LiveOutput:

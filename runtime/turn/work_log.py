@@ -8,7 +8,7 @@ from ..types.agent import AgentEvent, Checklist, Said, StepOutput, TerminalEvent
 from ..utils.citations import strip_citations
 from ..utils.file_links import shorten_file_links
 from ..utils.secrets import scrub, scrub_fragment
-from ..utils.text import excerpt, shortened, without_terminal_codes
+from ..utils.text import excerpt, shortened, without_escape_codes
 
 FINISHED_STEPS = 3
 _CHECKLIST_STEPS = 5
@@ -88,7 +88,7 @@ def _describe(step: WorkStep, folder: str) -> str:
 
 def _last_line(output: str) -> str:
     """Return the last line that is not blank, or the end of it if it is long."""
-    lines = scrub_fragment(without_terminal_codes(output)).splitlines()
+    lines = scrub_fragment(without_escape_codes(output)).splitlines()
     words = next(filter(None, (_printable(line).split() for line in reversed(lines))), None)
     if not words:
         return ""

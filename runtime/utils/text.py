@@ -6,9 +6,7 @@ import unicodedata
 from .secrets import scrub
 
 # A control sequence such as a colour, a title or link (OSC), or the choice of a character set.
-_TERMINAL_CODE = re.compile(
-    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-B])"
-)
+_ESCAPE_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-B])")
 
 
 def escape_markdown(text: str) -> str:
@@ -38,9 +36,9 @@ def one_line_error(text: str) -> str:
     return " ".join(scrub(text).split())[:400]
 
 
-def without_terminal_codes(output: str) -> str:
+def without_escape_codes(output: str) -> str:
     """Return a command's output without colour codes, and only the last state of a redrawn line."""
-    lines = _TERMINAL_CODE.sub("", output).split("\n")
+    lines = _ESCAPE_CODE.sub("", output).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 

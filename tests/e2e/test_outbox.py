@@ -25,7 +25,7 @@ def findings(chat):
 
 @pytest.mark.slow
 async def test_a_flood_wait_holds_every_call_to_its_chat_and_no_other(chat):
-    chat.configure(agent={"status_after_s": 0.05})
+    chat.configure(agent={"status_after_s": 60})
     chat.clock.pause()
     seven, eight = chat.user(group=True, topic=7), chat.user(group=True, topic=8)
     group, work = seven.room.id, Gate()
@@ -40,7 +40,7 @@ async def test_a_flood_wait_holds_every_call_to_its_chat_and_no_other(chat):
     before = len(chat.telegram.calls)
     eight.post("@lastword_bot in eight")
     await work.reached()
-    chat.clock.elapse(1)  # typing and the status message fall due
+    chat.clock.elapse(61)  # typing and the status message fall due
     await chat.send("in private")
     assert chat.texts == ["Private."]
     assert [call for call in chat.telegram.calls[before:] if call.chat == group] == []

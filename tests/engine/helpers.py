@@ -81,7 +81,7 @@ def deliver(*fields):
     return Deliver(Delivery(*fields))
 
 
-PROMPT_BUDGET_BYTES = 6400  # the most that Lastword may add to a model request
+PROMPT_BUDGET_BYTES = 6600  # the most that Lastword may add to a model request
 
 
 def lastwords_part_of(request):

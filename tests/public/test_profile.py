@@ -53,7 +53,7 @@ def patch(file):
 
 
 async def test_the_first_request_is_small_and_begins_with_the_rule_of_delivery(chat, each_agent):
-    chat.configure(codex={"tools": None}, agent={"instructions": "You work for a shoe shop."})
+    chat.configure(codex={"tools": "plain"}, agent={"instructions": "You work for a shoe shop."})
     chat.model.will(final("Hello."))
     await chat.send("Hello")
     request = chat.model.last

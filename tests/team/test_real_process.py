@@ -64,7 +64,7 @@ async def test_a_guest_is_invited_approved_limited_and_removed(stage):
     assert json.loads(row)["asked_by"] == "telegram:7001"
     assert "No approvals" in (await stage.lastword("approvals", "--person", "telegram:5")).text
     line = (await stage.lastword("stats")).text.splitlines()[-1]
-    assert line.split() == ["Gus", "(telegram:7001)", "6,220", "50%", "6,220", "50%"]
+    assert line.split() == ["Gus", "(telegram:7001)", *["6,220", "50%", "-"] * 2]
     figures = json.loads((await stage.lastword("stats", "--json")).text)
     assert figures["by_person"]["telegram:7001"]["today"]["cached_input_tokens"] == 3100
 

@@ -128,7 +128,7 @@ async def test_the_role_decides_who_may_cancel_a_job(team, whose, by, cancels):
     person = team.user(by, group=True)
     team.model.will(schedule("Tea", in_s=600), final("Noted."))
     await team.user(whose, group=True).send("@lastword_bot remind me")
-    await person.send("/jobs@lastword_bot")
+    await team.user(whose, group=True).send("/jobs@lastword_bot")
     await person.press("Cancel job 1")
     await team.settle()
     await person.send("/jobs@lastword_bot")

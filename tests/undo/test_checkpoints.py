@@ -302,6 +302,8 @@ async def test_only_the_latest_turns_are_kept_and_only_for_a_week(machine, monke
 async def test_a_file_that_was_moved_out_of_an_ignored_path_is_not_deleted(machine, source):
     top = commit(repository(machine.workspace), {".gitignore": ".env\ndata/\n", "a": "tracked"})
     machine.write({".env": "only copy", "data/rows": "only copy"})
+    # A file that was written a clock tick before the checkpoint may be a person's later edit.
+    await eventually(lambda: time.time() > (top / "data/rows").stat().st_ctime + 0.05)
     async with machine.run() as run:
         async with machine.step(run):
             (top / source).rename(top / "moved")
