@@ -505,7 +505,9 @@ class TurnRunner:
         try:
             yield
         except Exception as error:
-            log.exception("The turn hit an unexpected error.", extra=self._recorder.log_fields)
+            # A database that is beyond repair fails every call, and the bot exits with that cause.
+            is_bug, fields = not self._services.store.writer.ended.done(), self._recorder.log_fields
+            log.error("The turn hit an unexpected error.", exc_info=is_bug, extra=fields)
             self._post(events.RuntimeFailure(notices.BUG, _describe(error)))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
