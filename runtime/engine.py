@@ -8,7 +8,6 @@ from functools import partial
 from .access.budgets import TokenBudget
 from .access.invitations import InvitationService
 from .access.roles import AccessControl
-from .agents.checkpointing import CheckpointingHandle
 from .agents.registry import AgentRegistry
 from .agents.supervisor import AgentHandle
 from .approvals.manager import ApprovalManager
@@ -104,7 +103,7 @@ class Engine:
         options, channels, templates = config.options, config.channels, config.templates
         access, workspaces = config.access, config.workspaces
         self._checkpoints = workspaces.local_checkpoints
-        new_handle = partial(self._new_handle, clock=clock, tasks=tasks)
+        new_handle = partial(self._new_handle, clock=clock)
         agents = AgentRegistry(config.agents, options.name, workspaces.workers, new_handle, tasks)
         audience = Audience(access, templates)
         outbox = Outbox(channels, audience, store, clock, tasks)
@@ -316,8 +315,9 @@ class Engine:
 
     # The agents and the jobs are built before the router, so they reach it through these methods.
 
-    def _new_handle(self, key: str, agent: Agent, clock: Clock, tasks: Tasks) -> AgentHandle:
-        handle = CheckpointingHandle(agent, self._checkpoints, clock, tasks)
+    def _new_handle(self, key: str, agent: Agent, clock: Clock) -> AgentHandle:
+        """Return a handle for a worker's agent. The worker keeps the checkpoints of its runs."""
+        handle = AgentHandle(agent, clock)
         self._connect_agent(key, handle)
         return handle
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from .config import DeliveryMode
 from .prompting.templates import PromptTemplates
-from .types.agent import Tool
+from .types.agent import Tool, ToolCall
 from .types.messages import Address, Edit, Intent, OutboundMessage, React, ReleasedBy, Send
 from .utils import limits
 from .utils.citations import strip_citations
@@ -89,6 +89,10 @@ class BadCall(Exception):
 
     def invalid(self, templates: PromptTemplates) -> InvalidCall:
         return InvalidCall(templates(f"results.{self.key}", **self.slots))
+
+
+def is_message(call: ToolCall) -> bool:
+    return (call.namespace, call.name) == (NAMESPACE, NAME)
 
 
 def _arguments(mode: DeliveryMode) -> list[str]:

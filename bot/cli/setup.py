@@ -85,14 +85,14 @@ def init(
 
 def _offer_service() -> bool:
     """Ask a person at a terminal whether to install the service, and return whether it runs."""
-    from ..runtime.utils.console import ask
+    from ..runtime.utils.console import ask_yes_no
     from ..service.systemd import Service, has_user_manager
 
     if not (sys.stdin.isatty() and has_user_manager()):
         return False
-    question = "Start the bot now as a service, so that it keeps running? [y/N]"
+    question = "Start the bot now as a service, so that it keeps running?"
     later = "`lastword service install` does that later."
-    if ask(question, str.lower, instead=later) not in ("y", "yes"):
+    if not ask_yes_no(question, instead=later):
         return False
     bot = load_bot(None)
     Service(bot.home).install(bot.read_settings(), None)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, SecretStr
 
-from ..runtime.utils.home import Home
+from ..runtime.utils.home import Home, replace_private_file
 from .settings import Settings
 
 Digests = Mapping[str, str]  # a hash of each setting's value, by a name such as "agent.workspace"
@@ -35,10 +35,7 @@ def publish(home: Home, running: Digests) -> None:
 
     They stay out of the database, because a password can be guessed from its digest.
     """
-    draft = home.running.with_suffix(".new")
-    draft.touch(0o600)
-    draft.write_text(json.dumps(running))
-    draft.replace(home.running)
+    replace_private_file(home.running, json.dumps(running).encode())
 
 
 def read_published(home: Home) -> Digests | None:

@@ -14,7 +14,7 @@ import tomlkit
 
 from ..bootstrap.sandbox import Sandbox
 from ..channels.descriptor import ChannelDescriptor, Options
-from ..runtime.utils.console import ask, confirm, say
+from ..runtime.utils.console import ask, ask_yes_no, confirm, say
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home
 from . import settings, validation
@@ -90,7 +90,7 @@ class Wizard(Generic[Options]):
         if self._is_extending:
             return
         self._agent_section = {"name": str(self.agent)} if self.agent else {}
-        if (self.profile or self._settings.agent.profile) == "assistant":
+        if self._is_assistant:
             if self.workspace:
                 raise LastwordError("An assistant works in no folder. Leave out --workspace.")
             self._agent_section["profile"] = "assistant"
@@ -117,8 +117,8 @@ class Wizard(Generic[Options]):
         if self._is_extending or self._settings.voice or self.owner or not sys.stdin.isatty():
             return
         instead = "Give --owner to skip it."
-        question = "Set up voice notes? They need OpenAI's API or a server like it. [y/N]"
-        if ask(question, str.lower, instead=instead) not in ("y", "yes"):
+        question = "Set up voice notes? They need OpenAI's API or a server like it."
+        if not ask_yes_no(question, instead=instead):
             return
 
         def parse_url(answer: str) -> str:
@@ -168,13 +168,17 @@ class Wizard(Generic[Options]):
 
     def finish(self, how_to_write: str) -> None:
         """Offer to run the bot as a service, and say what to do next."""
-        if (self.profile or self._settings.agent.profile) == "assistant":
+        if self._is_assistant:
             # An assistant is of little use without its own tools, which `init` does not know.
             say(f"Ready. Start your bot with `lastword run --app MODULE:NAME`, and {how_to_write}")
         elif self.offer_service():
             say(f"Ready. Now {how_to_write}")
         else:
             say(f"Ready. Start the bot with `lastword run`, and {how_to_write}")
+
+    @property
+    def _is_assistant(self) -> bool:
+        return (self.profile or self._settings.agent.profile) == "assistant"
 
     def _section_of(self, parsed: settings.Settings) -> Options:
         options: Options = getattr(parsed, self.channel.name)

@@ -13,7 +13,7 @@ from ..config.settings import Settings
 from ..runtime.utils import secrets
 from ..runtime.utils.console import say
 from ..runtime.utils.errors import LastwordError
-from ..runtime.utils.home import Home
+from ..runtime.utils.home import Home, replace_private_file
 from . import unit
 
 _START_S = 60  # how long `install` waits for the bot to come up
@@ -84,10 +84,7 @@ class Service:
         existing = file.read_text("utf-8-sig", "surrogateescape") if file.exists() else ""
         if needed:
             text = unit.variables_text(existing, needed)
-            draft = file.with_suffix(".new")
-            draft.touch(0o600)
-            draft.write_text(text, "utf-8", "surrogateescape")
-            draft.replace(file)
+            replace_private_file(file, text.encode(errors="surrogateescape"))
             say(f"Saved in {file}: {', '.join(needed)}.")
         saved = {*needed, *map(unit.variable_in, existing.splitlines())}
         keys = {name for name, value in os.environ.items() if secrets.holds_credential(name, value)}

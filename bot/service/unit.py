@@ -10,7 +10,7 @@ from pathlib import Path
 from ..config.settings import Settings, is_bot_variable
 from ..registry import agent_descriptors
 from ..runtime.utils.errors import LastwordError
-from ..runtime.utils.home import Home
+from ..runtime.utils.home import DEFAULT_PATH, Home
 
 HEADER = "# Written by `lastword service install`, which replaces this file each time."
 
@@ -25,7 +25,7 @@ _UNWRITABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 
 def unit_name(home: Home) -> str:
     """Return the name of the home's service. Each home has its own, so bots run side by side."""
-    if home.path == Path("~/.lastword").expanduser().resolve():
+    if home.path == Path(DEFAULT_PATH).expanduser().resolve():
         return "lastword.service"
     folder = re.sub(r"[^A-Za-z0-9]+", "-", home.path.name).strip("-")[:40]
     digest = hashlib.sha256(os.fsencode(home.path)).hexdigest()[:6]

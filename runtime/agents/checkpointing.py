@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from .. import message_tool
+from ..message_tool import is_message
 from ..types import agent
 from ..types.agent import AgentEvent, Order, Reply, Request, Start, TerminalEvent, ToolCall
 from ..types.agent_base import Agent
@@ -225,7 +225,4 @@ class _RecordedRun:
 
 def _may_write(event: AgentEvent) -> bool:
     """Return whether the event is a call of a tool other than `message`."""
-    return isinstance(event, ToolCall) and (event.namespace, event.name) != (
-        message_tool.NAMESPACE,
-        message_tool.NAME,
-    )
+    return isinstance(event, ToolCall) and not is_message(event)

@@ -32,6 +32,7 @@ from .reports import people
 from .tables import (
     ApprovalRow,
     ArchivedThreadRow,
+    Base,
     ConversationRow,
     DeliveryRow,
     ErasureRow,
@@ -50,22 +51,15 @@ from .writer import Writer
 Utterance = tuple[str | None, str | None, str]  # source, sender, text
 
 
-def _spending_statement() -> Insert:
-    """Return a statement that adds tokens to a person's total for a day."""
-    add = insert(SpendingRow)
-    sums = {
-        name: getattr(SpendingRow, name) + add.excluded[name] for name in asdict(Usage(0, 0, 0))
-    }
-    name = func.coalesce(add.excluded.name, SpendingRow.name)
-    return add.on_conflict_do_update(index_elements=["day", "person"], set_=sums | {"name": name})
+def _adding(table: type[Base], *counts: str, kept: Iterable[str] = ()) -> Insert:
+    """Return a statement that adds tokens and other `counts` to a row, creating it if need be.
 
-
-def _model_spending_statement() -> Insert:
-    """Return a statement that adds a request to a person's total for a day and a model."""
-    add = insert(ModelSpendingRow)
-    counts = ("requests", *asdict(Usage(0, 0, 0)))
-    sums = {name: getattr(ModelSpendingRow, name) + add.excluded[name] for name in counts}
-    return add.on_conflict_do_update(index_elements=["day", "person", "model"], set_=sums)
+    A column in `kept` keeps its value if it is given none.
+    """
+    add, names = insert(table), (*counts, *asdict(Usage(0, 0, 0)))
+    values = {name: getattr(table, name) + add.excluded[name] for name in names}
+    values |= {name: func.coalesce(add.excluded[name], getattr(table, name)) for name in kept}
+    return add.on_conflict_do_update(index_elements=add.table.primary_key, set_=values)
 
 
 # Each statement is compiled once for each set of columns that it is given. `row` is the key of the
@@ -81,8 +75,8 @@ _ADD_EVENT = insert(TurnEventRow).from_select(
 _ADD_DELIVERY = insert(DeliveryRow)
 _ADD_APPROVAL = insert(ApprovalRow)
 _SET_APPROVAL = update(ApprovalRow).where(col(ApprovalRow.token) == bindparam("row"))
-_ADD_SPENDING = _spending_statement()
-_ADD_MODEL_SPENDING = _model_spending_statement()
+_ADD_SPENDING = _adding(SpendingRow, kept=["name"])
+_ADD_MODEL_SPENDING = _adding(ModelSpendingRow, "requests")
 _SET_INPUT = update(InboxRow).where(col(InboxRow.id) == bindparam("row"))
 _NOTICE = select(DeliveryRow.id).where(DeliveryRow.id == bindparam("notice"))
 _SETTLE_WITH_NOTICE = _SET_INPUT.values(

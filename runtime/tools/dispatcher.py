@@ -44,10 +44,6 @@ class CallingTurn(Protocol):
     def context(self) -> Context: ...
 
 
-def is_message(call: ToolCall) -> bool:
-    return (call.namespace, call.name) == (message_tool.NAMESPACE, message_tool.NAME)
-
-
 class ToolDispatcher:
     """Prepares each tool call. The calling turn's `ToolExecutor` then runs and records it."""
 

@@ -18,12 +18,11 @@ from typing import Any
 
 from .. import notices
 from ..config import DeliveryMode
-from ..message_tool import MessageCall
+from ..message_tool import MessageCall, is_message
 from ..outbox.status import TurnActivity
 from ..prompting.builder import title
 from ..store.records import InboxItem, OutboxEntry
 from ..store.timeline import TurnEventKind
-from ..tools.dispatcher import is_message
 from ..types import agent
 from ..types.agent import AgentEvent, ToolCall, Usage
 from ..types.messages import Delivery, Intent, Receipt, Send, State

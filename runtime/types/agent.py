@@ -89,6 +89,11 @@ class Setup:
     # cannot reach commands or sub-agents that other runs have left running.
     planning: bool = False
 
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether the run has less access than usual, as a guest's or a plan's has."""
+        return self.read_only or self.planning
+
 
 # Orders. If an order has an `id`, every report that answers it carries that id.
 

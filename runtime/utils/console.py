@@ -46,9 +46,14 @@ def ask(question: str, parse: Callable[[str], T], *, instead: str, secret: bool 
             say(str(error))
 
 
+def ask_yes_no(question: str, *, instead: str) -> bool:
+    """Ask a yes-or-no question, and return whether the answer is yes."""
+    return ask(f"{question} [y/N]", str.lower, instead=instead) in ("y", "yes")
+
+
 def confirm(question: str, *, instead: str) -> None:
     """Ask a yes-or-no question, and raise `LastwordError` unless the answer is yes."""
-    if ask(f"{question} [y/N]", str.lower, instead=instead) not in ("y", "yes"):
+    if not ask_yes_no(question, instead=instead):
         raise LastwordError("Nothing was changed.")
 
 

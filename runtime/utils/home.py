@@ -10,7 +10,16 @@ from typing import Self
 
 from .errors import LastwordError
 
+DEFAULT_PATH = "~/.lastword"
 RESTORED = "restored"  # a marker file in a channel's folder that came from a backup
+
+
+def replace_private_file(file: Path, content: bytes) -> None:
+    """Replace a file in one step, with one that only its owner can read."""
+    draft = file.with_suffix(".new")
+    draft.touch(0o600)
+    draft.write_bytes(content)
+    draft.replace(file)
 
 
 @dataclass(frozen=True)
@@ -21,7 +30,7 @@ class Home:
 
     @classmethod
     def from_environment(cls) -> Self:
-        return cls(Path(os.environ.get("LASTWORD_HOME") or "~/.lastword").expanduser().resolve())
+        return cls(Path(os.environ.get("LASTWORD_HOME") or DEFAULT_PATH).expanduser().resolve())
 
     @property
     def config(self) -> Path:

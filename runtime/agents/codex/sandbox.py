@@ -65,7 +65,7 @@ class CodexSandbox:
 
     def for_setup(self, setup: Setup) -> "CodexSandbox":
         """Return this sandbox, or a narrower one for a guest or a plan. Raises `LastwordError`."""
-        if not (setup.read_only or setup.planning) or setup.assistant:
+        if not setup.is_narrowed or setup.assistant:
             return self
         self.policy.prepare()  # The guest's temp folder is inside the shared one.
         limited = copy.copy(self)

@@ -85,11 +85,10 @@ def build(
     sandbox = sandbox.for_setup(setup)
     access, allowed = sandbox.for_thread(config, setup, known)
     opens_in, trusted = project_config.thread_params(sandbox, config, workspace, access.reading)
-    is_narrowed = setup.read_only or setup.planning
-    if is_narrowed or not sandbox.options.mcp_servers:
+    if setup.is_narrowed or not sandbox.options.mcp_servers:
         servers = {name: {"enabled": False} for name in config.get("mcp_servers") or {}}
         allowed |= {"mcp_servers": servers}
-    if is_narrowed:
+    if setup.is_narrowed:
         allowed |= _NO_CONNECTORS | (NO_SUB_AGENTS if setup.read_only else {})
         # A saved rule would give a command the access that it names, and nobody would be asked.
         if any(any(folder.glob("rules/*.rules")) for folder in (sandbox.codex_home, SYSTEM_CONFIG)):

@@ -125,7 +125,7 @@ class ThreadLoader:
     def open_spare(self, setup: Setup, like: CodexThread) -> None:
         """Open a spare like the thread that `load` returned, if Codex has nothing else to do."""
         server, params = self.server, like.params
-        is_usual = setup.assistant or not (setup.read_only or setup.planning or setup.grants)
+        is_usual = setup.assistant or not (setup.is_narrowed or setup.grants)
         if is_usual and server.wants_spare:
             request = self._start_request(setup, params, self._form)
             server.spare.fill(request, server.config, params.policy.launch, self._clock)
@@ -216,8 +216,7 @@ class ThreadLoader:
                     raise
                 await self._clock.wait(0.1)
         # Codex ignores the config for a thread that it still has loaded.
-        is_narrowed = setup.read_only or setup.planning
-        if is_narrowed and not thread.params.is_enforced_by(opened["sandbox"]):
+        if setup.is_narrowed and not thread.params.is_enforced_by(opened["sandbox"]):
             raise RpcError("it kept a wider sandbox than this turn may have")
         thread.plain = await asyncio.to_thread(history.has_plain_tools, thread.file)
         if thread.plain:

@@ -62,7 +62,8 @@ def spending(
     for row in db.exec(query.order_by(col(SpendingRow.day))):
         days[row.person].append(row)
     parts: defaultdict[str, list[ModelSpendingRow]] = defaultdict(list)
-    for part in db.exec(select(ModelSpendingRow).where(col(ModelSpendingRow.person).in_(ranked))):
+    by_model = select(ModelSpendingRow).where(col(ModelSpendingRow.day).between(first, today))
+    for part in db.exec(by_model.where(col(ModelSpendingRow.person).in_(ranked))):
         parts[part.person].append(part)
     by_id = {
         who: Spending(
