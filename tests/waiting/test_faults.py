@@ -11,6 +11,7 @@ from lastword.runtime.conversation.background import BackgroundTracker
 from lastword.runtime.notices import words
 from lastword.runtime.prompting.builder import PromptBuilder
 from lastword.runtime.state.workspaces import Workspaces
+from lastword.runtime.store.timeline import TurnEventKind
 from lastword.runtime.turn.conflicts import ConflictTracker
 from lastword.runtime.turn.factory import TurnFactory
 from lastword.runtime.turn.machine import TurnMachine
@@ -62,11 +63,18 @@ async def test_a_fault_in_a_turn_ends_it_in_a_notice(chat, bug, goes_on, owner, 
     await goes_on()
 
 
-async def test_a_fault_in_steering_ends_the_turn_for_all_its_input(chat, bug, goes_on):
+async def test_a_fault_in_steering_ends_the_turn_for_all_its_input(chat, monkeypatch, goes_on):
+    record = TurnRecorder.record
+
+    def record_all_but_input(recorder, kind, /, **details):
+        if kind is TurnEventKind.INPUT:
+            raise ZeroDivisionError
+        record(recorder, kind, **details)
+
     chat.model.will(hang())
     chat.post("Work")
     await chat.until(lambda: chat.model.count)
-    bug(TurnRecorder, "record")
+    monkeypatch.setattr(TurnRecorder, "record", record_all_but_input)
     await chat.send("And this")
     assert chat.texts == [words(notices.BUG)]
     await goes_on()
