@@ -90,18 +90,22 @@ class StatusIndicator:
         self._shown: dict[TurnStatus, asyncio.Task[None]] = {}
         self._stranded: dict[Address, list[str]] = {}  # the ids in chats that blocked the bot
         self._typing_until: dict[tuple[str, str], float] = {}  # for a chat and all its topics
+        self._is_shutting_down = False
 
     def show(self, address: Address, turn: int, activity: Callable[[], TurnActivity]) -> TurnStatus:
         """Show a turn's activity until the result is hidden."""
         for message_id in self._stranded.pop(address, ()):
             self._tasks.spawn(self._remove(address, message_id))
         status = TurnStatus(address, Button("Stop", f"{STOP_BUTTON_PREFIX}{turn}"), activity)
+        if self._is_shutting_down:  # Nothing would delete its message before the bot exits.
+            status.hide()
         task = self._shown[status] = self._tasks.spawn(self._show(status))
         task.add_done_callback(lambda _: self._shown.pop(status))
         return status
 
     async def hide_all(self, timeout_s: float) -> None:
         """Delete every status message for a shutdown. What is left goes at the next start."""
+        self._is_shutting_down = True
         for status in self._shown:
             status.hide()
         if deleting := [task for status, task in self._shown.items() if status.message_id]:

@@ -68,3 +68,17 @@ def test_a_broken_plan_or_queue_is_found(template, monkeypatch, broken, command,
     assert not replay(template, steps)
     monkeypatch.setattr(f"lastword.runtime.{broken}", lambda item: None)
     assert re.search(found, str(replay(template, steps).error))
+
+
+@pytest.mark.slow
+def test_a_turn_that_starts_during_a_shutdown_leaves_no_status(template):
+    gus = "seat=('gus', 'team')"
+    steps = [
+        "state.start(while_busy='queue', delivery='automatic')",
+        "state.change_role(action='owner', person='gus')",
+        f"state.ask_and_meet_trouble({BOB}, before=['question'], trouble='restart_service')",
+        f"state.meet_a_limit_and_continue({gus}, before=[], after='relay')",
+        f"state.line_up_work({gus}, first='build 300', then=[])",
+        "state.wait(seconds=90000)",
+    ]
+    assert not replay(template, steps)
