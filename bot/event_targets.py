@@ -33,7 +33,7 @@ def build_event(
     if not text.strip():
         raise LastwordError("content: it is empty.")
     name = source_name(source, reserved_source_names(channel.name for channel in channels))
-    return posted(name, _resolve_target(target, channels), text, id)
+    return posted(name, _resolve_target(target, channels), text, id or None)
 
 
 def _resolve_target(target: str | None, channels: ChannelManager) -> Address:

@@ -153,3 +153,12 @@ def test_importing_loads_nothing_heavy_and_changes_nothing(tmp_path):
         *pydantic,
     }
     assert unchanged and tables == []
+
+
+async def test_events_with_an_empty_id_are_not_duplicates(chat, bot):
+    chat.model.respond = lambda _: skip()
+    async with bot:
+        for text in ("First", "Second"):
+            await bot.notify(text, id="")
+            await chat.settle()
+    assert [row.text for row in chat.rows("SELECT text FROM inbox")] == ["First", "Second"]
