@@ -116,8 +116,8 @@ class Reloader:
         if name in ("agent.prompts", PROMPTS):  # Running commands might write to the new folder.
             folder, known = wanted.agent.prompts, self.settings.agent.prompts
             return not folder or folder == known or not sandbox.policy.can_write(folder)
-        if key.startswith("allow_"):
-            return section in self._reloadable_channels and getattr(wanted, section) is not None
+        if section in self._reloadable_channels:
+            return key.startswith("allow_") and getattr(wanted, section) is not None
         return section in ("access", "schedules") or name == "agent.instructions"
 
     def _try_access(self, settings: Settings, wanted: Settings) -> Callable[[], None]:

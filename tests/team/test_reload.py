@@ -87,6 +87,11 @@ async def test_a_reload_adds_and_removes_schedules(chat, bot):
     assert [len(turn.inputs) for turn in await chat.settle()] == [1, 1]
 
 
+async def test_a_schedule_that_is_named_like_an_allowlist_is_reloaded(chat, bot):
+    said = await reload(chat, schedules={"allow_time": {"cron": "0 * * * *", "prompt": "Rest"}})
+    assert said == "Reloaded: schedules.allow_time."
+
+
 async def test_settings_that_need_a_restart_are_named_until_the_restart(chat, bot):
     inner = folder(folder(chat.workspace, "a"), "b")  # a command could swap it for a link
     agent = {"network": True, "prompts": folder(chat.workspace, "words")}
