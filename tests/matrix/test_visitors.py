@@ -3,6 +3,7 @@
 import pytest
 
 from lastword.testing import final
+from tests.cli.helpers import Machine
 
 pytestmark = pytest.mark.slow
 
@@ -24,6 +25,20 @@ async def test_a_visitor_is_answered_in_each_direct_chat_until_blocked(world, zo
     await second.say("Hello?")
     await owners.ask("!people blocked", ": blocked")
     assert await second.texts() == ["Two."]
+
+
+@pytest.mark.parametrize("role", ["visitor", "member"])
+async def test_notify_reaches_a_person_whom_the_settings_do_not_list(world, zoe, role):
+    room, chat = await world.room(by=zoe), world.chat
+    chat.model.will(final("Hello."), final("It has shipped."))
+    await room.ask("Hello", "Hello.")
+    if role == "member":
+        await (await world.room()).ask(f"!people matrix:{zoe.id} member", "member")
+    result = await Machine.lastword(chat, "notify", "--target", f"matrix:{zoe.id}", "Shipped")
+    assert result.code == 0, result.text
+    await room.shows("It has shipped.")
+    result = await Machine.lastword(chat, "notify", "--target", "matrix:!other:example.org", "No")
+    result.refuses("is not allowed")
 
 
 async def test_a_visitor_is_ignored_in_an_allowed_room(world, zoe):

@@ -7,11 +7,15 @@ by its first event.
 
 import re
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ...runtime.types.channel import ChannelAccess
 from ...runtime.types.messages import Address
 from ...runtime.utils.memos import Memos
 from .config import MatrixOptions
+
+if TYPE_CHECKING:
+    from ...runtime.access.roles import AccessControl
 
 NAME = "matrix"
 ADDRESS_FORM = "matrix:@USER:SERVER, matrix:!ROOM or matrix:!ROOM/$THREAD"
@@ -35,7 +39,10 @@ class MatrixRooms:
     """Knows the allowed users and rooms, and which rooms are direct chats."""
 
     def __init__(
-        self, options: MatrixOptions, memos: Memos, access: ChannelAccess | None = None
+        self,
+        options: MatrixOptions,
+        memos: Memos,
+        access: "ChannelAccess | AccessControl | None" = None,
     ) -> None:
         """Without `access`, only the allowlists in the settings are consulted."""
         self.options = options

@@ -50,9 +50,9 @@ class MatrixDescriptor(ChannelDescriptor[MatrixOptions]):
     ) -> Address | None:
         from ...runtime.store.memos import stored_memos
 
-        if access.chat(address):  # an owner's !allow counts as an entry in the allowlist
-            options = options.model_copy(update={"allow_rooms": (address.chat,)})
-        return MatrixRooms(options, stored_memos(home.database, f"{NAME}:")).resolve(address)
+        return MatrixRooms(options, stored_memos(home.database, f"{NAME}:"), access).resolve(
+            address
+        )
 
     async def diagnose(self, options: MatrixOptions, diagnosis: "ChannelDiagnosis") -> None:
         with diagnosis.report.check(NAME):
