@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from .config.settings import LogOptions
 from .registry import channel_descriptors
 from .runtime.utils.clock import to_timestamp
+from .runtime.utils.console import visible
 from .runtime.utils.secrets import scrub, scrub_json
 
 
@@ -42,7 +43,7 @@ class _Formatter(logging.Formatter):
             where and f"[{where}]",
             line,
         ]
-        return " ".join(filter(None, parts)) + scrub(trace)
+        return " ".join(filter(None, parts)) + visible(scrub(trace))
 
 
 def configure(options: LogOptions, *, quiet: bool = False) -> None:
@@ -76,10 +77,8 @@ def masked() -> Iterator[None]:
     libraries = (
         name for channel in channel_descriptors().values() for name in channel.library_loggers
     )
-    mask, loggers = (
-        _MaskingHandler(),
-        [logging.getLogger(name) for name in ("lastword", *libraries)],
-    )
+    loggers = [logging.getLogger(name) for name in ("lastword", *libraries)]
+    mask = _MaskingHandler()
     for logger in loggers:
         logger.handlers.insert(0, mask)
     try:
