@@ -1,12 +1,10 @@
 """Runs one scenario once, through a real bot that has a scratch home and a fake Telegram."""
 
 import asyncio
-import os
 import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from unittest.mock import patch
 
 from ..runtime.store.reports.polling import Turn
 from ..runtime.store.timeline import TurnEventKind
@@ -29,12 +27,7 @@ async def run_trial(subject: Subject, scenario: Scenario, timeout_s: float) -> t
 
     Raises `LastwordError` if the bot cannot start.
     """
-    # A proxy could not reach the fake Telegram.
-    direct = filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"))
-    with (
-        patch.dict(os.environ, no_proxy=",".join(direct)),
-        tempfile.TemporaryDirectory(prefix="lastword-", ignore_cleanup_errors=True) as folder,
-    ):
+    with tempfile.TemporaryDirectory(prefix="lastword-", ignore_cleanup_errors=True) as folder:
         async with Chat(Path(folder)) as chat:
             _prepare(chat, subject, scenario)
             await chat.start()

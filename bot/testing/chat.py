@@ -3,8 +3,8 @@
 import asyncio
 import os
 import signal
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -93,6 +93,7 @@ class Chat(Stage):
         self.fail = self.telegram.fail
 
     async def __aenter__(self) -> Self:
+        self._cleanup.enter_context(_loopback_without_proxy())
         await super().__aenter__()
         self.loop = asyncio.get_running_loop()
         self._cleanup.push_async_callback(self.crash)
@@ -340,6 +341,20 @@ class Chat(Stage):
         __tracebackhide__ = True
         self._raise_if_failed()
         self.model.verify()
+
+
+@contextmanager
+def _loopback_without_proxy() -> Iterator[None]:
+    """Add 127.0.0.1 to this process's `no_proxy`, because a proxy cannot reach the fake servers."""
+    before = os.environ.get("no_proxy")
+    hosts = (before or os.environ.get("NO_PROXY"), "127.0.0.1")
+    os.environ["no_proxy"] = ",".join(filter(None, hosts))
+    try:
+        yield
+    finally:
+        os.environ.pop("no_proxy", None)
+        if before is not None:
+            os.environ["no_proxy"] = before
 
 
 def _identify(posted: Message | str) -> tuple[str, str]:

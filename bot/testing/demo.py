@@ -69,7 +69,6 @@ async def play(output: Printer, *, claude: bool = False) -> None:
         f"Telegram and the model are stood in for. The runtime, {agent} and its sandbox are real."
     )
     logging.getLogger().addHandler(logging.NullHandler())  # the demo prints the refusal
-    os.environ["no_proxy"] = "127.0.0.1"
     folder = Path(tempfile.mkdtemp(prefix="lastword-demo-"))
     try:
         async with Chat(folder) as chat:

@@ -3,7 +3,6 @@
 pytest loads this module in every run, so the bot is imported only when a test uses the fixture.
 """
 
-import os
 from collections.abc import AsyncIterator, Generator
 from typing import TYPE_CHECKING, Any
 
@@ -39,13 +38,11 @@ else:
         request: pytest.FixtureRequest,
         lastword_template: "DatabaseTemplate",
         tmp_path_factory: pytest.TempPathFactory,
-        monkeypatch: pytest.MonkeyPatch,
+        monkeypatch: pytest.MonkeyPatch,  # so that a test's patches outlast its bot
     ) -> AsyncIterator["Chat"]:
         """Return a simulated chat: the real bot and Codex, a fake Telegram and a scripted model."""
         from .chat import Chat
 
-        no_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-        monkeypatch.setenv("no_proxy", f"{no_proxy},127.0.0.1" if no_proxy else "127.0.0.1")
         async with Chat(tmp_path_factory.mktemp("chat")) as chat:
             lastword_template.copy_to(chat)
             request.node.stash[_CHAT] = chat

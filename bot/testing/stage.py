@@ -10,6 +10,7 @@ from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any, Self, TypeVar
 
+from ..runtime.store import schema
 from ..runtime.store.reports.polling import DatabaseReader, Row
 from ..runtime.store.reports.polling import Turn as Turn  # the package exports it
 from ..runtime.utils.clock import Clock
@@ -129,8 +130,8 @@ class Stage:
 
     @property
     def turns(self) -> list[Turn]:
-        """Return all the turns in the bot's database, oldest first."""
-        return self._database.turns() if self.home.database.exists() else []
+        """Return the bot's turns, oldest first. There are none until its database is migrated."""
+        return self._database.turns() if schema.check(self.home.database) else []
 
     def rows(self, query: str, *values: Any) -> list[Row]:
         """Run a read-only SQL query on the bot's database, and return its rows."""

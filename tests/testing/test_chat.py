@@ -1,12 +1,19 @@
 """Tests the `chat` fixture's ways to send, wait, crash and report mistakes."""
 
+import os
+import socket
+import sqlite3
+from contextlib import closing
+
 import pytest
 from pydantic import ValidationError
 
 import lastword.testing
 from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import (
+    Chat,
     Gate,
+    Stage,
     cut,
     final,
     hang,
@@ -120,3 +127,23 @@ async def test_a_fault_that_could_never_happen_is_refused(chat):
         chat.fail(lost_response)
     with pytest.raises(ValueError, match="no method 'sendMesage'"):
         chat.fail(lost_response(), method="sendMesage")
+
+
+async def test_there_are_no_turns_while_the_first_migration_runs(tmp_path):
+    async with Stage(tmp_path) as stage:
+        with closing(sqlite3.connect(stage.home.database)) as migrating:
+            migrating.executescript("PRAGMA journal_mode = WAL; BEGIN; CREATE TABLE turns (id)")
+            assert stage.turns == []
+
+
+async def test_a_chat_without_the_fixture_bypasses_the_proxy(tmp_path, monkeypatch):
+    with socket.socket() as closed_port:
+        closed_port.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{closed_port.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "example.org")
+        async with Chat(tmp_path) as chat:
+            chat.use_fake_agent()
+            chat.model.will(final("Hello."))
+            await chat.send("Hello")
+            assert chat.texts == ["Hello."]
+    assert os.environ["no_proxy"] == "example.org"
