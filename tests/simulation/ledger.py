@@ -51,6 +51,7 @@ class Request:
     cancelled: bool = False  # a job, by /jobs
     answers_left: int = 1  # each retry, and each card that is allowed late, adds one
     plain: bool = False  # a job that is a plain reminder
+    was_delivered: bool = False  # as a plain reminder, which the model never sees
     continued: bool = False  # a person has pressed Continue for it
     resets_at: float = 0  # when the limit that it last met resets
     retries: int = 0  # how often it has been tried again unasked,

@@ -312,7 +312,7 @@ class ModelRun:
         reply = await self._waiting_for_a_person(job, self._call("schedule", **text, **when))
         if reply.ok and self._setup.planning:
             self._ledger.fault(f"A plan's turn added {job}.")
-        if reply.ok and not job.first_seen:
+        if reply.ok and not (job.first_seen or job.was_delivered):
             job.due_at = max(due_at, self._ledger.now())  # an approval can come after that time
             self._ledger.owe(job)
 

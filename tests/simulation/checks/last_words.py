@@ -109,6 +109,7 @@ def _close(world, request, word):
     if request in world.ledger.running or _run_of(world, request):
         return  # the word was about something else, or the run has yet to end
     request.owed_from = None
+    request.was_delivered = request.plain and bool(re.match(REMINDER, word.text))
     goes_on = not (request.cancelled or "tokens that each person has" in word.text)
     if request.origin is Origin.RULE and goes_on:
         request.due_at = ((word.at + ROUNDING_S) // HOUR_S + 1) * HOUR_S
