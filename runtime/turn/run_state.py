@@ -26,6 +26,7 @@ class RunState:
         self._background_steps: set[str] = set()
         self._unanswered: set[str] = set()  # the ids of the agent's open requests
         self._request_tasks: dict[str, asyncio.Task[None]] = {}
+        self._held_replies: list[Reply] | None = None  # see `hold_replies`
         self._released = False
         self._last_activity = clock.monotonic()
         self._over = asyncio.Event()
@@ -82,7 +83,19 @@ class RunState:
         self._released |= reply.releases
         self._unanswered.discard(reply.to)
         self._request_tasks.pop(reply.to, None)
-        self._handle.send(reply)
+        if self._held_replies is None:
+            self._handle.send(reply)
+        else:
+            self._held_replies.append(reply)
+
+    def hold_replies(self) -> None:
+        """Keep further replies from the agent, in order, until `send_held_replies`."""
+        self._held_replies = self._held_replies or []
+
+    def send_held_replies(self) -> None:
+        held, self._held_replies = self._held_replies, None
+        for reply in held or ():
+            self._handle.send(reply)
 
     def abort(self) -> None:
         if not self.aborted:

@@ -313,6 +313,9 @@ class TurnRunner:
                 self._deliver(self._plan_offer.add_to(delivery))
             case effects.Promote(final):
                 outbox.promote(self._entries[final.id], final)
+                if run:
+                    run.hold_replies()
+                    self._spawn(self._reply_after_commit(run))
             case effects.DropUnsent():
                 outbox.drop_turn(self.id)
             case effects.AnswerCall(call, ok, key, slots) if run:
@@ -324,6 +327,14 @@ class TurnRunner:
                     self._recorder.released(by)
             case EndTurn():
                 self._end(effect)
+
+    async def _reply_after_commit(self, run: RunState) -> None:
+        """Tell the model that its progress has become the final only once that is stored.
+
+        Otherwise a kill could make the bot resume a turn that the model knows to be answered.
+        """
+        await self._services.store.commit()
+        run.send_held_replies()
 
     def _start_failure(self) -> events.RuntimeFailure | None:
         """Return the reason why no run may start, if there is one."""
