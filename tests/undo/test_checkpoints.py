@@ -298,19 +298,25 @@ async def test_only_the_latest_turns_are_kept_and_only_for_a_week(machine, monke
     assert machine.texts() == {"a": "4"}
 
 
-@pytest.mark.parametrize("source", [".env", "data"])
-async def test_a_file_that_was_moved_out_of_an_ignored_path_is_not_deleted(machine, source):
+@pytest.mark.parametrize(
+    "source", [".env", "data", "data/rows", ".lastword/attachments/rows", "../outside"]
+)
+async def test_a_file_that_was_moved_from_a_place_with_no_copy_is_not_deleted(machine, source):
     top = commit(repository(machine.workspace), {".gitignore": ".env\ndata/\n", "a": "tracked"})
-    machine.write({".env": "only copy", "data/rows": "only copy"})
+    for name in (".env", "data/rows", ".lastword/attachments/rows", "../outside"):
+        machine.write({name: "only copy"})
     # A file that was written a clock tick before the checkpoint may be a person's later edit.
-    await eventually(lambda: time.time() > (top / "data/rows").stat().st_ctime + 0.05)
+    await eventually(lambda: time.time() > (top / "../outside").stat().st_ctime + 0.05)
     async with machine.run() as run:
         async with machine.step(run):
             (top / source).rename(top / "moved")
             (top / "a").rename(top / "b")
-        moved = "moved" if source == ".env" else "moved/rows"
+            machine.write({"../draft": "turn"})
+            await eventually(lambda: time.time() > (top / "../draft").stat().st_mtime + 0.05)
+        moved = "moved/rows" if source == "data" else "moved"
         async with machine.step(run):
-            machine.write({moved: "only copy, edited", "new": "turn"})
+            machine.write({moved: "only copy, edited"})
+            (top / "../draft").rename(top / "new")
 
     result = await machine.undo()
 

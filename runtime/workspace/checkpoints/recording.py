@@ -49,10 +49,15 @@ class Recording:
                 turn.changed_git |= bool(own)
             elif own and (own >= other or change.is_of_a_folder):
                 _add_change(turn, path, change, is_shared=own == other)
-                if observation.moved_in and path in turn.changes:
+                if self._was_moved_in(observation) and path in turn.changes:
                     turn.left[path] = Reason.MOVED_IN
             elif path not in turn.changes and not change.is_of_a_folder and not _left_out(change):
                 turn.left.setdefault(path, Reason.NOT_THE_TURNS)
+
+    def _was_moved_in(self, observation: Observation) -> bool:
+        """Return whether the file is older than the run, and so may be someone's only copy."""
+        written_by = observation.written_by
+        return written_by is not None and all(written_by < step.began for step in self.steps)
 
 
 def _claim(steps: Iterable[Step], observation: Observation) -> int:

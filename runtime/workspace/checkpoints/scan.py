@@ -103,7 +103,7 @@ class Scan:
         self._ignored: dict[Repository, tuple[float, set[str]]] = {}  # with when git was asked
         self._to_copy: list[tuple[str, str, int]] = []  # the folder, name and size of each file
         self._changed_at: dict[str, float] = {}
-        self._old_files: set[str] = set()  # copied, but last written before the previous scan
+        self._written_by: dict[str, float] = {}  # of each file that was copied
         self._count = self._bytes = 0
 
     def run(self) -> Snapshot:
@@ -125,7 +125,7 @@ class Scan:
         """Yield what has changed since the previous scan. Call this after `run`."""
         since, now = self._previous.began_at, time.time()
         changes = dict(self._compare(""))
-        moved_in = self._moved_in(changes)
+        old_contents = self._old_contents(changes)
         for path, change in changes.items():
             # A deletion leaves no time, and a file in a renamed folder keeps its old one.
             at = self._changed_at.get(path, 0)
@@ -134,26 +134,25 @@ class Scan:
                 span = (max(at, since), min(at + tick, now))
             else:
                 span = (since, now)
-            yield Observation(path, change, *span, moved_in=path in moved_in)
+            yield Observation(path, change, *span, old_contents.get(path))
         before = self._previous.repositories
         for top, (_, state) in self._snapshot.repositories.items():
             if top not in before or before[top][1] != state:
                 yield Observation(GIT_STATE, Change(None, None), since, now)
 
-    def _moved_in(self, changes: dict[str, Change]) -> set[str]:
-        """Return the files that may be the only copy of something left out that has vanished.
+    def _old_contents(self, changes: dict[str, Change]) -> dict[str, float]:
+        """Return when each file was written that is older than the previous scan, but new to it.
 
-        A move keeps a file's time, so such a file is older than the previous scan, which did not
-        store its content.
+        A move keeps a file's time, so such a file may have come from a place that has no copy.
         """
-        if not any(before and not before.mode and not after for before, after in changes.values()):
-            return set()
-        stored = set(self._previous.digests())
-        return {
-            path
+        since = self._previous.began_at
+        old = {
+            path: after.content
             for path, (_, after) in changes.items()
-            if after and path in self._old_files and after.content not in stored
+            if after and self._written_by.get(path, since) < since
         }
+        stored = set(self._previous.digests()) if old else set()
+        return {path: self._written_by[path] for path in old if old[path] not in stored}
 
     def _walk(
         self, descriptor: int, folder: str, repository: Repository | None, rules: int
@@ -284,8 +283,7 @@ class Scan:
             self._record_failure(folder, name, error)
             return
         self._changed_at[folder + name] = status.st_ctime
-        if status.st_mtime < self._previous.began_at:
-            self._old_files.add(folder + name)
+        self._written_by[folder + name] = status.st_mtime + _tick(status.st_mtime)
         # A second write within the same tick of the clock would leave the status as it is.
         is_settled = status.st_ctime < read_at - _tick(status.st_ctime)
         stamp = _stamp(status) if is_settled else _READ_AGAIN

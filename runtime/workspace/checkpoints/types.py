@@ -56,7 +56,8 @@ class Observation(NamedTuple):
     change: Change
     earliest: float
     latest: float
-    moved_in: bool = False  # the file may have come from a path that has no copy
+    # If the content is older than the previous scan, which had no copy of it: when it was written.
+    written_by: float | None = None
 
 
 @dataclass
