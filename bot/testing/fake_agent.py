@@ -115,7 +115,7 @@ def _add_inputs(history: _Thread, inputs: Sequence[Input], line: Line) -> None:
 
 
 async def _pretend_to_run(call: ToolCall, line: Line) -> str:
-    await line.may_write.wait()
+    await line.before_write()
     command = call.arguments["cmd"]
     if reason := call.arguments.get("justification"):
         details = (("Command", command), ("Reason", reason))

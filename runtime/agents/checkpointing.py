@@ -1,8 +1,9 @@
 """Surrounds each run of an agent on this machine with checkpoints of its workspace.
 
-No write may come before the checkpoint. An agent with the `hold_writes` ability starts at once, so
-that the checkpoint is made while the model thinks, and holds its tools back until `AllowWrites`.
-Any other agent gets the run only when the checkpoint has been made.
+No write may come before the checkpoint, and a person may edit files while the model thinks. So an
+agent with the `hold_writes` ability starts at once, and asks before each command or edit. It gets
+its reply after a scan, and a call of a bot's tool waits for a scan too. Any other agent gets the
+run only when the first checkpoint has been made.
 """
 
 import asyncio
@@ -73,13 +74,13 @@ class CheckpointingHandle(AgentHandle):
         under_way = run.has_reported if run.start.hold_writes else None
         try:
             async with checkpoints.record(workspace, run.recording, under_way):
-                self._go_ahead(run)
                 while not run.has_ended:
+                    if not run.needs_scan.is_set():
+                        self._go_ahead(run)
                     if await self._clock.wait(HEARTBEAT_S, run.needs_scan) and not run.has_ended:
                         run.needs_scan.clear()
-                        await checkpoints.scan(workspace)
-                        if not run.needs_scan.is_set():
-                            self._go_ahead(run)
+                        if not run.recording.problem:
+                            await checkpoints.scan(workspace)
                     run.beat()
         except Exception:  # A fault in the checkpoints must not cost the turn.
             log.exception("The checkpoint of a turn hit an unexpected error.")
@@ -87,18 +88,19 @@ class CheckpointingHandle(AgentHandle):
         finally:
             del self._runs[run.start.id]
         self._go_ahead(run)
+        while not run.has_ended:  # After a fault, nothing is scanned, so nothing need wait.
+            await run.needs_scan.wait()
+            run.needs_scan.clear()
+            self._go_ahead(run)
 
     def _go_ahead(self, run: "_RecordedRun") -> None:
         """Pass on whatever has been waiting for a scan."""
         orders, run.held_orders = run.held_orders or [], None
-        run.resume()
-        if run.start.hold_writes and not run.may_write:
-            orders.insert(0, agent.AllowWrites(run.start.id))
         for order in orders:
             if not run.has_ended or isinstance(order, agent.Abort):
                 super()._enqueue(order)
-        if not run.may_write:
-            run.allow_writes()
+        for reply in run.resume():
+            super()._enqueue(reply)
 
 
 def _can_write_here(setup: agent.Setup) -> bool:
@@ -119,7 +121,7 @@ class _RecordedRun:
         self.start = start
         self.recording = recording
         self.held_orders: list[Order] | None = None if start.hold_writes else []
-        self.may_write = self.has_ended = False
+        self.has_ended = False
         self.has_reported = asyncio.Event()
         self.needs_scan = asyncio.Event()
         self._listener = listener
@@ -128,34 +130,49 @@ class _RecordedRun:
         self._resuming: list[Step] = []  # those whose approval has an answer that is still held
         self._paused_at = 0.0  # when it began to wait for them
         self._held_events: list[AgentEvent] = []
+        self._wanted: dict[str, str] = {}  # the step of each unanswered `WriteWanted`, by its id
         self._steps: dict[str, Step] = {}  # those under way, by id
         self._not_before = time.time()  # No step that is yet to be reported began before this.
         self._was_warned = False
 
-    def allow_writes(self) -> None:
-        self.may_write = True
-        if not (self.start.hold_writes or self.has_ended):  # Such an agent may report no steps.
-            self._step_began(_UNREPORTED)
-        while self._held_events:
-            self._pass_on(self._held_events.pop(0))
-
     def on_event(self, event: AgentEvent) -> None:
-        """Pass an event on. A call of a bot's tool may write, so it waits for the checkpoint."""
+        """Pass an event on. A call of a bot's tool may write, so it waits for a scan."""
         self.has_reported.set()
         if isinstance(event, TerminalEvent):  # The calls that still wait will never be answered.
+            self._wanted.clear()
             held, self._held_events = self._held_events, []
             for earlier in (it for it in held if not isinstance(it, ToolCall)):
                 self._pass_on(earlier)
-        if self._held_events or (_may_write(event) and not self.may_write):
+        if isinstance(event, agent.WriteWanted):
+            self._wanted[event.id] = event.step
+            self.needs_scan.set()
+        elif isinstance(event, agent.Withdrawn) and event.id in self._wanted:
+            del self._wanted[event.id]
+        elif _may_write(event):
+            self._held_events.append(event)
+            self.needs_scan.set()
+        elif self._held_events:
             self._held_events.append(event)
         else:
             self._pass_on(event)
 
-    def resume(self) -> None:
-        """Note that the steps which waited for an approval go on only now."""
+    def resume(self) -> list[Reply]:
+        """Note that the steps which waited for a scan begin only now, and return their replies."""
+        if not (self.start.hold_writes or self.has_ended):  # Such an agent may report no steps.
+            self._step_began(_UNREPORTED)
         while self._resuming:
             if (step := self._resuming.pop()).ended is None:
                 step.began = time.time()
+        held, self._held_events = self._held_events, []
+        for event in held:
+            self._pass_on(event)
+        wanted, self._wanted = self._wanted, {}
+        for id in wanted.values():
+            if id in self._steps:
+                self._steps[id].began = time.time()
+            else:
+                self._not_before = time.time()
+        return [Reply(self.start.id, request, ok=True) for request in wanted]
 
     def beat(self) -> None:
         """Note on disk that the run may be writing now, in case the process is killed."""
@@ -190,10 +207,10 @@ class _RecordedRun:
             case agent.Requested():
                 self._not_before = time.time()
             case ToolCall(id) if _may_write(event):
-                self._step_began(id)
+                self._step_began(id, late_s=0)
             case agent.WorkStep(kind="agent"):  # A sub-agent works on, and reports no steps.
                 self._step_began(_UNREPORTED)
-            case agent.WorkStep(id, kind, text, ok) if kind not in _READING_STEPS:
+            case agent.WorkStep(id, kind, text, ok, only_reads=False) if kind not in _READING_STEPS:
                 self._step_began(id, text if kind == "file_change" else "")
                 if ok is not None:
                     self._step_ended(id)
@@ -215,9 +232,9 @@ class _RecordedRun:
             self._listener(agent.NoCheckpoint(problem))
         self._listener(event)
 
-    def _step_began(self, id: str, edits: str = "") -> None:
+    def _step_began(self, id: str, edits: str = "", late_s: float = LATE_REPORT_S) -> None:
         if id not in self._steps:
-            began = max(self._not_before, time.time() - LATE_REPORT_S)
+            began = max(self._not_before, time.time() - late_s)
             self._steps[id] = Step(began, edits=edits)
             self.recording.steps.append(self._steps[id])
             self._touch()

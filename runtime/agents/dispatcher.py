@@ -121,17 +121,13 @@ class Dispatcher(ABC, Generic[RunT]):
     def _dispatch(self, order: Order) -> None:
         match order:
             case Start(id):
-                line = self._lines[id] = Line(self._reports, id)
-                if not order.hold_writes:
-                    line.may_write.set()
+                line = self._lines[id] = Line(self._reports, id, hold_writes=order.hold_writes)
                 run = self.runs[id] = self.create_run(order, line)
                 self._begin(id, self.execute(run, order))
             case agent.Steer(id, inputs) if id in self.runs:
                 self.runs[id].steer(inputs)
             case Reply(id) if id in self.runs:
                 self.runs[id].reply(order)
-            case agent.AllowWrites(id) if id in self._lines:
-                self._lines[id].may_write.set()
             case agent.Abort(id):
                 self._abort(id)
             case agent.Close(id, conversation, command):

@@ -14,6 +14,7 @@ from ..types.agent import (
     ToolCall,
     TranscriptWanted,
     Withdrawn,
+    WriteWanted,
 )
 from ..types.agent_base import Reports
 from ..types.approval import Approval, Verdict
@@ -22,9 +23,9 @@ from ..types.approval import Approval, Verdict
 class Line:
     """An agent's two-way connection to the engine, for the length of one run."""
 
-    def __init__(self, reports: Reports, run: str) -> None:
+    def __init__(self, reports: Reports, run: str, *, hold_writes: bool = False) -> None:
         self.aborted = False
-        self.may_write = asyncio.Event()  # Wait for this before any command or edit.
+        self._hold_writes = hold_writes
         self._reports = reports
         self._run = run
         self._ids = (f"request {number}" for number in itertools.count(1))
@@ -70,8 +71,16 @@ class Line:
         """Return the recent conversation as text, to give to the model in a new thread."""
         return (await self._request(TranscriptWanted(next(self._ids)))).text
 
+    async def before_write(self, step: str = "") -> None:
+        """Wait until the workspace's checkpoint is up to date. Call this before a command or edit.
+
+        `step` is the id of its `WorkStep`, which is needed only if that may be reported first.
+        """
+        if self._hold_writes:
+            await self._request(WriteWanted(next(self._ids), step))
+
     async def _request(
-        self, request: ToolCall | ApprovalWanted | QuestionAsked | TranscriptWanted
+        self, request: ToolCall | ApprovalWanted | QuestionAsked | TranscriptWanted | WriteWanted
     ) -> Reply:
         if self.aborted:
             return Reply(self._run, request.id, ok=False)

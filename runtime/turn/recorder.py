@@ -43,7 +43,9 @@ class TurnRecorder:
             case agent.WorkStep(id, kind, text, ok=None):
                 self.record(TurnEventKind.STEP_STARTED, id=id, kind=kind, text=text)
             case agent.WorkStep():
-                self.record(TurnEventKind.STEP_FINISHED, **asdict(event))
+                data = asdict(event)
+                del data["only_reads"]
+                self.record(TurnEventKind.STEP_FINISHED, **data)
             case agent.Failure(kind, detail, will_retry):
                 self.record(TurnEventKind.ERROR, trouble=kind, detail=detail, will_retry=will_retry)
             case agent.Said():

@@ -112,7 +112,7 @@ class Start:
     # If set, the run is a code review of what this text names, or of all uncommitted changes if
     # it is empty. A review is never steered, and its closing `Said` is sent as the final.
     review: str | None = None
-    hold_writes: bool = False  # no command or edit may begin until `AllowWrites`
+    hold_writes: bool = False  # each command and edit must wait for the reply to a `WriteWanted`
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,13 +143,6 @@ class Reply:
     images: tuple[str, ...] = ()  # data URLs
     releases: bool = False  # keep the result, and end the run with no further model request
     granted: bool = False  # the approval holds for the whole conversation
-
-
-@dataclass(frozen=True, slots=True)
-class AllowWrites:
-    """The workspace has its checkpoint, so a run that holds its writes may go ahead."""
-
-    run: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -238,7 +231,7 @@ class HandOff:
 
 # The agent may also answer a request with an `Ended` that has a failure. The chat sees its detail.
 Request = Compact | Close | ListModels | ReadLimits | ListSkills | ListCliThreads | CopyIn | HandOff
-Order = Start | Steer | Reply | AllowWrites | Abort | Request
+Order = Start | Steer | Reply | Abort | Request
 
 
 # Events of a run
@@ -258,6 +251,14 @@ class Placed:
     worker: str
     agent: str
     moved_from: str | None = None  # the worker that had the conversation until now
+
+
+@dataclass(frozen=True, slots=True)
+class WriteWanted:
+    """A command or edit is about to begin. The `Reply` comes once the checkpoint is up to date."""
+
+    id: str
+    step: str = ""  # the id of its `WorkStep`, if the agent knows that already
 
 
 @dataclass(frozen=True, slots=True)
@@ -339,6 +340,7 @@ class WorkStep:
     ok: bool | None = None  # None while it runs
     exit_code: int | None = None
     output: str = ""
+    only_reads: bool = False  # so /undo leaves alone what changes meanwhile
 
 
 @dataclass(frozen=True, slots=True)
@@ -589,6 +591,7 @@ class BackgroundFinished:
 AgentEvent = (
     Queued
     | Placed
+    | WriteWanted
     | NoCheckpoint
     | Opened
     | Seen

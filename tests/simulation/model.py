@@ -234,13 +234,14 @@ class ModelRun:
 
     async def write(self):
         if not (self._setup.read_only or self._setup.planning):
-            await self._line.may_write.wait()
+            await self._line.before_write()
             file = self._setup.workspace / f"work-{next(self._disk.numbers)}"
             self._line.tell(step := agents.WorkStep(file.name, "file_change", str(file)))
             await asyncio.sleep(ROUNDING_S)  # the report reaches the bot
             self._did("write", self._request, approved=False)
             file.touch()
-            os.utime(file, (0, 0))  # the real time of day must not reach the bot
+            # The real time of day must not reach the bot, and an old file counts as a moved one.
+            os.utime(file, (0, 2**32))
             work = Work(file, self._run.chat, self._start.turn, self._ledger.moment())
             self._disk.work.append(work)
             self._line.tell(replace(step, ok=True))

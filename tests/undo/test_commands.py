@@ -1,6 +1,7 @@
 """/undo, /redo and /diff last in the chat, and the checkpoint's place in a turn."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -108,9 +109,63 @@ async def test_codex_answers_before_the_checkpoint_but_writes_after_it(
 async def test_claude_answers_before_the_checkpoint_but_writes_after_it(claude, checkpoint):
     def is_held_back():
         runs = claude._claude.runs.values() if claude.model.requests else ()
-        return any(run.line.may_write._waiters for run in runs)
+        return any(run.line._pending for run in runs)
 
     await answer_and_then_write(claude, checkpoint, shell(WRITE), is_held_back)
+
+
+async def edit_by_hand_and_then_write(chat, first, *writes, name="a.txt"):
+    """Edit two files while the model thinks, have `writes` overwrite one of them, and undo."""
+
+    def is_recorded():
+        """Return whether the checkpoint has all of the turn so far, since a clock tick ago."""
+        return any(
+            (not first or "first.txt" in run.read_text())
+            and time.time() > run.stat().st_mtime + 0.05
+            for run in chat.home.checkpoints.glob("*/running/" + "?" * 16)
+        )
+
+    file, own = chat.workspace / name, chat.workspace / "own.txt"
+    file.write_text("old\n")
+    chat.model.will(final("Hello."), *first, thinking := Gate(), *writes, final("Done."))
+    await chat.send("Hi")
+    await chat.settle()
+    asked = chat.post("Write")
+    await thinking.reached()
+    await eventually(is_recorded)
+    file.write_text("mine\n")
+    own.write_text("mine\n")
+    thinking.open()
+    await chat.turn_of(asked)
+    assert file.read_text() == "turn\n"
+
+    await chat.send("/undo")
+    assert file.read_text() == own.read_text() == "mine\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", [[], [shell("touch first.txt")]], ids=["first", "later"])
+async def test_an_edit_made_while_the_model_thinks_is_the_persons(chat, each_agent, first):
+    await edit_by_hand_and_then_write(chat, first, shell(WRITE))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["patch", "script"])
+async def test_an_edit_survives_each_way_in_which_codex_writes(chat, how):
+    model, step = CODEX_WRITES[how]
+    chat.configure_codex(model=model)
+    await edit_by_hand_and_then_write(chat, [], step)
+
+
+@pytest.mark.slow
+async def test_claude_does_not_own_an_edit_that_it_only_read(claude):
+    read = tool("Read", file_path=str(claude.workspace / "a.txt"))
+    await edit_by_hand_and_then_write(claude, [], read, shell(WRITE))
+
+
+async def test_an_edit_made_before_a_bots_tool_writes_is_the_persons(chat, notes):
+    chat.use_fake_agent()
+    await edit_by_hand_and_then_write(chat, [], tool("write", text="turn\n"), name=notes.name)
 
 
 @pytest.mark.slow

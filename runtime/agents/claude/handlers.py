@@ -83,7 +83,7 @@ class RequestHandler:
             return {"permissionDecision": "allow"}  # `_call` checks these tools.
         try:
             if run and tool not in (_QUESTION, "Read"):
-                await run.line.may_write.wait()
+                await run.line.before_write(id)
             if not run or run.is_over:
                 raise ToolDenied(self._templates("claude.over"))
             if tool == _QUESTION:

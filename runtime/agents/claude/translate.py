@@ -85,7 +85,7 @@ def step(call: Json) -> WorkStep | None:
             kind, text = "agent", tool_input.get("description")
         case _:
             return None
-    return WorkStep(call["id"], kind, scrub(str(text or "")))
+    return WorkStep(call["id"], kind, scrub(str(text or "")), only_reads=call["name"] == "Read")
 
 
 def finished(started: WorkStep, result: Json) -> WorkStep:

@@ -8,8 +8,8 @@ due sends its request past that hook, so the same command runs as a `PreCompact`
 The hook also waits while a person is asked about a host. The command that wants the host may give
 up meanwhile, and the model must not take that for the answer.
 
-A second hook, `PreToolUse`, holds back the tools that can write until the workspace has its
-checkpoint. It waits for a flag file that is named after the thread.
+A second hook, `PreToolUse`, holds back the tools that can write. `write_gate.py` describes its flag
+files.
 """
 
 import json
@@ -42,14 +42,17 @@ class ReleaseHook:
         self._command = (
             'read -r l; t=${l#*\\"turn_id\\":\\"}; t=${t%%\\"*}; '
             '[ -n "$t" ] || exit 0; '  # Codex died before it wrote, and ".*" would match the folder
+            f'[ -e {flags}/writes."$t" ] && echo > {flags}/writes."$t"; '
             f'paused() {{ [ -e "$1" ]; }}; while paused {flags}/"$t".* && '
             "kill -0 $PPID 2>/dev/null; do sleep 0.2; done; "
             f'n={_HOLD_S}; while [ -e {flags}/"$t" ] && '
             "kill -0 $PPID 2>/dev/null && [ $n -gt 0 ]; do sleep 1; n=$((n-1)); done"
         )
         self._write_command = (
-            'read -r l; t=${l#*\\"session_id\\":\\"}; t=${t%%\\"*}; '
-            f'while [ -e {flags}/writes."$t" ] && kill -0 $PPID 2>/dev/null; do sleep 0.02; done'
+            'read -r l; s=${l#*\\"session_id\\":\\"}; s=${s%%\\"*}; '
+            't=${l#*\\"turn_id\\":\\"}; t=${t%%\\"*}; '
+            f'while {{ [ -e {flags}/writes."$s" ] || [ -s {flags}/writes."$t" ]; }} && '
+            "kill -0 $PPID 2>/dev/null; do sleep 0.02; done"
         )
 
     def reset(self) -> None:
@@ -87,13 +90,8 @@ class ReleaseHook:
         with suppress(OSError):
             (self._folder / turn).unlink()
 
-    def hold_writes(self, thread: str) -> bool:
-        """Make the thread's commands and edits wait. Return False if that has failed."""
-        self.hold(flag := f"writes.{thread}")
-        return (self._folder / flag).exists()
-
-    def allow_writes(self, thread: str) -> None:
-        self.clear_hold(f"writes.{thread}")
+    def write_flag(self, thread_or_turn: str) -> Path:
+        return self._folder / f"writes.{thread_or_turn}"
 
     @contextmanager
     def pause(self, turn: str) -> Iterator[None]:
@@ -110,6 +108,11 @@ def is_ours(hook_event: methods.HookStarted | methods.HookCompleted) -> bool:
     """Return whether an event is about the release hook, and not about any other."""
     run = hook_event.params["run"]
     return "<session-flags>" in run["id"] and run["eventName"] != "preToolUse"
+
+
+def is_before_a_write(hook_event: methods.HookStarted | methods.HookCompleted) -> bool:
+    run = hook_event.params["run"]
+    return "<session-flags>" in run["id"] and run["eventName"] == "preToolUse"
 
 
 def is_before_a_request(hook_event: methods.HookCompleted) -> bool:

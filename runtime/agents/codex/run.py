@@ -33,6 +33,7 @@ from . import server as servers
 from .schema import Json
 from .server import AppServer, CodexThread
 from .session import CodexSession
+from .write_gate import WriteGate
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ class CodexRun:
         self._active_items: dict[str, schema.ThreadItem] = {}
         self._heartbeat = Heartbeat(line.tell, self._clock, self._codex.stall_timeout_s)
         self._wake = asyncio.Event()
-        self._write_holds: list[asyncio.Task[bool]] = []  # Each clears its flag when it ends.
+        self._write_gate = WriteGate(self._codex.hook, line, self._codex.tasks)
         self._released_at: float | None = None
         self._interrupted_at: float | None = None
         self._intact = True  # False if the release may have cost the history a tool's result.
@@ -148,8 +149,9 @@ class CodexRun:
                 self._interrupt()
                 ending = Ended(UNEXPECTED_FAILURE)
             finally:
-                for task in (watchdog, *self._asking.values(), *self._write_holds):
+                for task in (watchdog, *self._asking.values()):
                     task.cancel()
+                self._write_gate.close()
                 self._output.close()
                 if self._turn:
                     self._codex.hook.clear_hold(self._turn)
@@ -258,17 +260,12 @@ class CodexRun:
 
         The hook does not cover a reviewer's thread, or input to a command that is running already.
         """
-        hook, may_write = self._codex.hook, self._line.may_write
-        if may_write.is_set():
+        if not self._start.hold_writes:
             return
-        is_covered = self._start.review is None and not self._session.busy(thread.id)
-        if is_covered and server.hook_trust and hook.hold_writes(thread.id):
-            waiting = self._codex.tasks.spawn(may_write.wait())
-            waiting.add_done_callback(lambda _: hook.allow_writes(thread.id))
-            self._write_holds.append(waiting)
-        else:
-            self._line.tell(agent.Alive())  # The checkpoint's scan begins at a run's first report.
-            await may_write.wait()
+        has_hook = server.hook_trust and self._start.review is None
+        is_held = has_hook and self._write_gate.hold_thread(thread.id)
+        if not is_held or self._session.busy(thread.id):
+            await self._line.before_write()
 
     async def _start_request(
         self, server: AppServer, note: str, model_options: Json
@@ -294,6 +291,7 @@ class CodexRun:
 
     def begin(self, turn: str) -> None:
         """Record the id that Codex gave to this run's turn."""
+        self._write_gate.hold_turn(turn)
         self._turn = turn
         self._roots.add(turn)
         if self._aborted:
@@ -424,6 +422,8 @@ class CodexRun:
         notify, compacting = self._line.tell, self.compacting
         if isinstance(message, methods.HookStarted | methods.TokensUsed | methods.TurnCompleted):
             self._retry = None
+        if isinstance(message, methods.HookStarted | methods.HookCompleted):
+            self._write_gate.on_hook(message)
         match message:
             case methods.TokensUsed() if not compacting:
                 if self._released_at:

@@ -1,6 +1,6 @@
 """Keeps a checkpoint of the workspace for each turn, so that the turn can be undone.
 
-The machine that has a workspace scans it before each run, after each step and at the run's end
+The machine that has a workspace scans it before each run, around each step and at the end
 (`scan.py`). A scan stores the content of every file that has changed. When the run ends,
 `recording.py` picks out its own changes, and `journal.py` adds them to the conversation's history.
 An undo writes back the earlier version of each path that nobody has changed since (`restore.py`).

@@ -258,7 +258,7 @@ class Worktrees:
             raise GitError(f"It has {commits} neither merged nor pushed.")
 
     def _discard(self, folder: Path) -> None:
-        """Move a folder aside in one atomic step, for `_empty_discarded` to delete."""
+        """Move a folder aside in one atomic step, for `_delete_discarded` to delete."""
         with suppress(FileNotFoundError):
             folder.rename(self._folder / f"{_DISCARDED}{os.urandom(8).hex()}")
 
