@@ -50,9 +50,8 @@ class Threads:
         return changed
 
     def add_note(self, line: str) -> None:
-        """Add a line to the notes that the model gets with its next turn."""
-        lines = [*filter(None, (self._state.note or "").split("\n")), line]
-        self.update(note="\n".join(lines[-_NOTES_KEPT:]))
+        """Add a line to the notes that the model gets with its next turn in the current thread."""
+        self.update(note=_with_line(self._state.note, line))
 
     def reset(self) -> None:
         """Return to the state of a chat that has never been used. The caller deletes the rows."""
@@ -107,6 +106,15 @@ class Threads:
             self._archive(self._side_state)
         return changed
 
+    def add_turn_note(self, line: str) -> None:
+        """Like `add_note`, but for the thread of the current turn."""
+        self.update_turn_state(note=_with_line(self.turn_state.note, line))
+
+    def remove_notes(self, read: str) -> None:
+        """Remove the notes that the turn's model has read, and keep any that were added since."""
+        unread = (line for line in _lines(self.turn_state.note) if line not in _lines(read))
+        self.update_turn_state(note="\n".join(unread) or None)
+
     # Changes of thread
 
     @property
@@ -152,3 +160,12 @@ class Threads:
     def _archive(self, state: ConversationState) -> None:
         self._archived[state.first_turn] = state.as_archived
         self._store.archive_thread(state)
+
+
+def _lines(notes: str | None) -> list[str]:
+    return notes.split("\n") if notes else []
+
+
+def _with_line(notes: str | None, line: str) -> str:
+    earlier = [other for other in _lines(notes) if other != line]
+    return "\n".join([*earlier, line][-_NOTES_KEPT:])

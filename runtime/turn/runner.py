@@ -70,6 +70,8 @@ class TurnRunner:
         # The workspace's path on the agent's machine. An assistant's text must not depend on it.
         self._folder = "" if plan.setup.assistant else str(plan.setup.workspace)
         self._run: RunState | None = None
+        # A note that is added while this turn runs, as by /plan drop, is for the next turn.
+        self._unread_notes = scope.threads.turn_state.note
         self._ended = False
         self._entries: dict[int, OutboxEntry] = {}  # by delivery id
         self._postponed: list[tuple[RunState, AgentEvent]] | None = None  # see `_handle_later`
@@ -206,7 +208,9 @@ class TurnRunner:
             case agent.ContextUsed():
                 threads.update_turn_state(context=event)
             case agent.Seen():
-                threads.update_turn_state(note=None)  # the model has read the last turn's note
+                if self._unread_notes:
+                    threads.remove_notes(self._unread_notes)
+                    self._unread_notes = None
                 self.handle(event)
             case agent.Said(text):
                 self.handle(
@@ -363,8 +367,8 @@ class TurnRunner:
         setup = replace(self._setup, grants=approvals.grants(), title=title(self.inputs.items))
         self._name_topic()
         inputs = self.inputs.rendered(inbox_ids)
-        if key := self._scope.threads.turn_state.note:
-            inputs = (self._services.prompts.last_turn_note(key, self.id), *inputs)
+        if self._unread_notes:
+            inputs = (self._services.prompts.last_turn_note(self._unread_notes, self.id), *inputs)
         start = agent.Start(
             run.id, str(plan.address), self.id, setup, inputs, note, recovers, plan.review
         )
@@ -503,9 +507,10 @@ class TurnRunner:
         if ending.drop_reason and self.unanswered and self.requests.tools.may_have_had_effects:
             unanswered, self.unanswered = self.unanswered, []
             last_word.refuse_to_repeat(unanswered, self._services)
-        if ending.note_key or ending.discard_thread:
-            thread = None if ending.discard_thread else threads.turn_state.thread
-            threads.update_turn_state(note=ending.note_key, thread=thread)
+        if ending.note_key:
+            threads.add_turn_note(ending.note_key)
+        if ending.discard_thread:
+            threads.update_turn_state(thread=None)
 
     # Unexpected exceptions
 

@@ -293,3 +293,25 @@ async def test_a_much_later_message_is_told_that_it_revises(chat, agent, hours, 
     await chat.send("In red")
     assert sum("“Paint the shed” is still open" in text for text in chat.texts) == told
     assert modes(agent) == ["plan"] * 3
+
+
+@pytest.mark.parametrize("interruption", ["steer", "stop"])
+async def test_the_model_hears_of_a_drop_that_came_during_another_turn(chat, agent, interruption):
+    await planned(chat)
+    rest = [progress("On it."), final("Tidied.")] if interruption == "steer" else [hang()]
+    chat.model.will(gate := Gate(), *rest)
+    asked = chat.post("/queue Tidy up")
+    await gate.reached()
+    await chat.send("/plan drop")
+    if interruption == "steer":
+        await chat.steered(chat.post("And the docs"))
+        gate.open()
+    else:
+        chat.post("/stop")
+    await chat.turn_of(asked)
+
+    chat.model.will(final("Hello."), final("Hello again."))
+    await chat.send("Hello")
+    assert "dropped your plan" in agent.starts[-1].inputs[0].text
+    await chat.send("Hello again")
+    assert len(agent.starts[-1].inputs) == 1
