@@ -14,7 +14,6 @@ from .types.agent import Failure, FailureKind
 from .types.messages import Inbound, Role
 from .types.notice import Notice
 from .utils import limits
-from .utils.secrets import scrub
 from .utils.text import escape_markdown, excerpt
 
 STOPPED = Notice("stopped")
@@ -121,7 +120,7 @@ def machine(worker: str | None) -> str:
 
 def error_text(error: str) -> str:
     """Return an error of the bot's own as a sentence in Markdown, with secrets masked."""
-    return f"{excerpt(scrub(error), 1000).rstrip('.')}."
+    return f"{excerpt(error, 1000).rstrip('.')}."
 
 
 def limit_resets(when: str) -> Notice:

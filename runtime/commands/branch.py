@@ -119,13 +119,13 @@ async def _enter(ctx: CommandContext, main: Path, name: str, *, fetch: bool = Fa
             f"May I fetch them from {escape_markdown(prepared.host)}, with this "
             "machine's git login? Until then, this conversation stays where it is."
         )
-        return Menu(scrub(text), [Choice("Fetch", f"branch fetch {scrub(name)}")])
+        return Menu(text, [Choice("Fetch", f"branch fetch {scrub(name)}")])
     ctx.conversation.move(ctx.item, prepared.worktree.workspace)
     text = f"Now on {shown}, in `{prepared.worktree.workspace}`."
     if base := prepared.made_from:
         text += f" It is a new branch, from the last commit of {escape_markdown(base)}."
     text += ctx.running_work_note()
-    return scrub("\n\n".join([text, *_missing_content_notes(prepared.lacking)]))
+    return "\n\n".join([text, *_missing_content_notes(prepared.lacking)])
 
 
 async def _remove(ctx: CommandContext, main: Path, name: str) -> str:
@@ -226,4 +226,4 @@ def _in_use_notice(name: str, other: Conversation) -> str:
 
 
 def _list_item(name: str, remarks: list[str]) -> str:
-    return "- " + escape_markdown(scrub(name) + (f" ({', '.join(remarks)})" if remarks else ""))
+    return "- " + escape_markdown(name + (f" ({', '.join(remarks)})" if remarks else ""))

@@ -5,7 +5,6 @@ from collections.abc import Awaitable
 from ..types.channel import Channel
 from ..types.messages import Role
 from ..types.notice import Notice
-from ..utils.secrets import scrub
 from ..utils.text import escape_markdown, excerpt
 from .base import OPTIONAL_REQUEST_S, Command, CommandContext, Condition, command
 from .skills import list_skills
@@ -24,8 +23,7 @@ async def help(ctx: CommandContext) -> str:
     text, mark = await _introduction(ctx), ctx.channel.abilities.command_mark
     skills = await list_skills(ctx, OPTIONAL_REQUEST_S)
     lines = [
-        f"{escape_markdown(mark + name)}: "
-        f"{excerpt(scrub(skills[name].description), _DESCRIPTION_CHARS)}"
+        f"{escape_markdown(mark + name)}: {excerpt(skills[name].description, _DESCRIPTION_CHARS)}"
         for name in sorted(skills.keys() - ctx.services.commands.keys())
     ]
     if (more := len(lines) - MAX_LISTED_SKILLS) > 0:

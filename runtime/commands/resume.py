@@ -124,14 +124,14 @@ def _choice(ctx: CommandContext, summary: ArchivedThreadSummary, prefix: str = "
 
 
 def _label(ctx: CommandContext, title: str, where: str, used_at: float) -> str:
-    title = shortened(scrub(title), _LABEL_CHARS) or _UNTITLED
+    title = shortened(title, _LABEL_CHARS) or _UNTITLED
     age = format_age(ctx.services.clock.now() - used_at)
     return f"{title} · {age}" if ctx.services.is_assistant else f"{title} · {where} · {age}"
 
 
 def _resumed_notice(ctx: CommandContext, title: str, folder: Path) -> str:
     where = "" if ctx.services.is_assistant else f", in `{folder}`"
-    return f"Going on with “{excerpt(scrub(title), _TITLE_CHARS) or _UNTITLED}”{where}."
+    return f"Going on with “{excerpt(title, _TITLE_CHARS) or _UNTITLED}”{where}."
 
 
 @command(

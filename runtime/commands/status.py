@@ -11,7 +11,6 @@ from ..types.agent import ContextUsed
 from ..types.approval import Grant
 from ..types.menu import Choice, Menu
 from ..types.messages import Role, Send
-from ..utils.secrets import scrub
 from ..utils.text import escape_markdown, shortened
 from ..workspace.git.types import GitError
 from .base import Answer, CommandContext, command
@@ -64,7 +63,7 @@ async def _complete_report(
         with suppress(GitError):
             checkout = await ctx.git(workspace).checkout(workspace)
             branch = checkout.branch or "none, since HEAD is detached"
-            lines.append(f"Branch: {escape_markdown(scrub(branch))}")
+            lines.append(f"Branch: {escape_markdown(branch)}")
     lines.append(f"Model: {await describe_model_in_use(ctx)}")
     if state.context and not state.switches:
         lines.append(f"Context: {_describe_context(state.context)}")
@@ -76,7 +75,7 @@ async def _complete_report(
     choices = []
     for grant in project_grants:
         lines.append(f"- {escape_markdown(grant.label)}")
-        label = f"Take back: {shortened(scrub(grant.label), 48)}"
+        label = f"Take back: {shortened(grant.label, 48)}"
         choices.append(Choice(label, f"status {_revoke_arguments(project_folder, grant)}"))
     return Menu("\n".join(lines), choices)
 

@@ -16,7 +16,6 @@ from ..types.agent_base import Agent
 from ..types.channel import Channel
 from ..types.messages import Attachment, Inbound, Kind, Media
 from ..utils.clock import Clock
-from ..utils.secrets import scrub
 from ..utils.text import shortened
 from ..utils.times import format_time
 from ..workspace.attachment_files import short_path
@@ -222,7 +221,7 @@ def title(items: Iterable[InboxItem]) -> str:
     for item in items:
         texts.append(item.inbound.text)
         texts += [file.transcript or file.name for file in item.inbound.attachments]
-    return shortened(scrub(" ".join(texts)), TITLE_CHARS)
+    return shortened(" ".join(texts), TITLE_CHARS)
 
 
 def _call_element(record: CallRecord) -> str:

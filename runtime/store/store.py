@@ -204,7 +204,7 @@ class Store:
     def close_turn(
         self, turn: int, outcome: str, released_by: str | None, error: str | None
     ) -> None:
-        ending = {"outcome": outcome, "released_by": released_by, "error": error}
+        ending = {"outcome": outcome, "released_by": released_by, "error": error and scrub(error)}
         self._write(_SET_TURN, row=turn, ended_at=self._now(), **ending)
         self.add_turn_event(turn, TurnEventKind.ENDED, **ending)
 
@@ -288,6 +288,8 @@ class Store:
 
     def save_conversation(self, conversation: ConversationState) -> None:
         row = _CONVERSATION.dump_python(conversation, exclude={"address"}, warnings=False)
+        if conversation.grants:  # A custom agent may name a grant after the whole command.
+            row["grants"] = scrub_json(row["grants"])
         self._write(_PUT_CONVERSATION, id=str(conversation.address), **row)
 
     async def failed_input(self, conversation: Address, turn: int) -> list[Inbound]:

@@ -102,7 +102,7 @@ def _describe_checklist(checklist: Checklist) -> str:
     first = max(0, min(current - 1, len(steps) - _CHECKLIST_STEPS))
     lines = [
         f"{'☑' if index < current else '▸' if index == current else '☐'} "
-        + excerpt(scrub(step), _STEP_CHARS)
+        + excerpt(step, _STEP_CHARS)
         for index, step in enumerate(steps[first : first + _CHECKLIST_STEPS], first)
     ]
     return "\n".join([f"Plan, {current} of {len(steps)} done:", *lines]) if lines else ""

@@ -37,9 +37,13 @@ _followed: dict[str, _Followed] = {}
 
 
 def hide(secret: str) -> None:
-    """Mask this value throughout the process from now on. For "Bearer TOKEN", mask TOKEN too."""
-    for value in (secret, _SCHEME.sub("", secret)):
-        if len(value) >= SHORTEST and value not in _known:
+    """Mask this value throughout the process from now on. For "Bearer TOKEN", mask TOKEN too.
+
+    A model often escapes the underscores in its Markdown, so that spelling is masked as well.
+    """
+    values = [value for value in (secret, _SCHEME.sub("", secret)) if len(value) >= SHORTEST]
+    for value in (*values, *(value.replace("_", r"\_") for value in values)):
+        if value not in _known:
             _known[:] = sorted([*_known, value], key=len, reverse=True)  # atomic, for other threads
 
 

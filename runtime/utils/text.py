@@ -10,8 +10,11 @@ _ESCAPE_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\
 
 
 def escape_markdown(text: str) -> str:
-    """Return Markdown that displays this text literally."""
-    return re.sub(r"([\\`*_\[\]<>~|#&!])", r"\\\1", text)
+    """Return Markdown that displays this text literally.
+
+    Secrets are masked first, because the outbox would not recognize one that has been escaped.
+    """
+    return re.sub(r"([\\`*_\[\]<>~|#&!])", r"\\\1", scrub(text))
 
 
 def code_block(text: str, language: str = "") -> str:
@@ -26,8 +29,8 @@ def excerpt(text: str, limit: int) -> str:
 
 
 def shortened(text: str, limit: int) -> str:
-    """Return the text on one line, cut to `limit` characters."""
-    line = " ".join(text.split())
+    """Return the text on one line, cut to `limit` characters. Secrets are masked before the cut."""
+    line = " ".join(scrub(text).split())
     return line if len(line) <= limit else f"{line[: limit - 1]}…"
 
 
