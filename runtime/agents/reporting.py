@@ -18,15 +18,16 @@ _HEARTBEATS_PER_STALL_TIMEOUT = 20
 
 
 def output_tail(output: str) -> str:
-    """Return the end of a command's output, with secrets masked."""
-    return scrub(output)[-OUTPUT_CHARS:]
+    """Return the end of a command's output, as plain text and with secrets masked.
+
+    Colour codes go before the last search for secrets, since they may stand in the middle of one,
+    as after `grep --color`.
+    """
+    return scrub(without_escape_codes(scrub(output)[-LIVE_BUFFER_CHARS:]))[-OUTPUT_CHARS:]
 
 
 def live_tail(output: str) -> str:
-    """Return the end of a running command's output, as plain text and with secrets masked.
-
-    Colour codes go first, since they may stand in the middle of a secret, as after `grep --color`.
-    """
+    """Like `output_tail`, but for a running command, whose output may stop in mid-secret."""
     whole = _UNFINISHED_CODE.sub("", output[-LIVE_BUFFER_CHARS:])
     return scrub_fragment(without_escape_codes(whole)).rstrip()[-_LIVE_CHARS:]
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from lastword.agents import Checklist, Said, StepOutput, WorkStep
-from lastword.runtime.agents.reporting import LIVE_BUFFER_CHARS, live_tail
+from lastword.runtime.agents.reporting import LIVE_BUFFER_CHARS, live_tail, output_tail
 from lastword.runtime.turn.work_log import WorkLog
 from lastword.runtime.utils import secrets
 from lastword.runtime.utils.file_links import shorten_file_links
@@ -51,6 +51,12 @@ def test_no_piece_of_a_secret_shows_wherever_the_output_is_cut(secret):
         for output in outputs:
             assert not any(piece in shown(output) for piece in pieces), output.strip()
     assert shown(f"key={coloured}") == "`key=[secret]`"
+
+
+def test_the_stored_output_of_a_command_holds_no_secret_that_colour_codes_split():
+    secrets.hide(SECRET)
+    coloured = f"key={SECRET[:9]}\x1b[01;31m\x1b[K{SECRET[9:12]}\x1b[m\x1b[K{SECRET[12:]}\n"
+    assert output_tail(coloured) == "key=[secret]\n"
 
 
 def test_a_secret_is_masked_before_it_is_shortened_or_escaped():
