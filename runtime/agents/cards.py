@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -68,12 +68,24 @@ def command_label(command: str) -> str:
     return command if len(command) <= _LABEL_CHARS else f"{command[:_LABEL_CHARS]}…"
 
 
+def question_text(question: str, options: Iterable[Mapping[str, object]]) -> str:
+    """Return a question with a line for each option's description, since buttons show labels."""
+    notes = (f"- {it['label']}: {it['description']}" for it in options if it.get("description"))
+    return "\n".join([question, "", *notes]).strip()
+
+
 def describe_access(mode: str, path: Path) -> str:
     """Describe reading or writing a path, naming a link together with its target."""
     real = real_path(path)
     if real == Path("/") and mode == "write":
         return ANYWHERE
     return f"{mode} {path}" if real == path else f"{mode} {real} (through the link {path})"
+
+
+def short_path(policy: Policy, path: Path) -> str:
+    """Write a path in the user's home with `~`, to keep a card short enough for a phone."""
+    home = policy.user_home
+    return str("~" / path.relative_to(home) if path.is_relative_to(home) else path)
 
 
 def credentials_warning(policy: Policy, paths: Iterable[Path]) -> tuple[str, str]:
@@ -84,12 +96,12 @@ def credentials_warning(policy: Policy, paths: Iterable[Path]) -> tuple[str, str
         for store in filter(os.path.exists, policy.credentials)
         if any(store.is_relative_to(path) or path.is_relative_to(store) for path in real)
     ]
-    names = [str(store) for store in stores if not policy.hides(store)]
+    names = [short_path(policy, store) for store in stores if not policy.hides(store)]
     names += (f"the service at {socket}" for path in real for socket in _sockets_at(path))
     if not names:
         folders = filter(os.path.exists, application_folders(policy.user_home))
         wide = (folder for folder in folders if any(map(folder.is_relative_to, real)))
-        return "May hold credentials", ", ".join(map(str, wide))
+        return "May hold credentials", ", ".join(short_path(policy, folder) for folder in wide)
     more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
     return "Holds credentials", ", ".join(names[:_MAX_NAMED]) + more
 

@@ -95,7 +95,7 @@ async def test_a_message_that_arrives_during_the_closing_text_is_answered_too(cl
 
 async def test_one_turn_takes_a_photo_asks_a_question_sends_a_file_and_can_be_exported(claude):
     chat = claude
-    options = [{"label": colour, "description": colour} for colour in ("Red", "Blue")]
+    options = [{"label": colour, "description": f"All {colour}"} for colour in ("Red", "Blue")]
     question = {"question": "Which?", "header": "Colour", "options": options, "multiSelect": False}
     chat.model.will(
         call(None, "AskUserQuestion", {"questions": [question]}),
@@ -106,6 +106,7 @@ async def test_one_turn_takes_a_photo_asks_a_question_sends_a_file_and_can_be_ex
     await chat.press("Blue")
     turn = await chat.turn_of(asked)
     assert len(chat.model.last.images) == 1 and "Blue" in chat.model.last.results[0]
+    assert any("Which?" in text and "Blue: All Blue" in text for text in chat.texts)
     assert any(message.file and message.file.name == "note.txt" for message in chat.messages)
     assert [step["exit_code"] for step in turn.moments("step.finished")] == [3]
     export = await chat.spawn("turns", "export", str(turn.id), stdout=subprocess.PIPE)

@@ -206,7 +206,7 @@ async def test_an_unrestricted_commit_is_remembered_only_as_a_grant_for_git(chat
     program(chat.workspace / ".git/hooks/pre-commit", "[ ! -e check ] || . ./check")
     commit = shell("git commit --allow-empty -m Again", ask="To commit")
     await run(chat, commit, press=REMEMBER)
-    assert f"only write {chat.workspace}/.git, but not its hooks or config" in approvals(chat)[0]
+    assert f"only git in {chat.workspace}/.git: commit, and delete" in approvals(chat)[0]
     await run(chat, f"echo 'touch {mark}; true' > check")
     await run(chat, writing("git commit --allow-empty -m Narrow", chat.workspace / ".git"))
     await run(chat, commit, press="Deny")

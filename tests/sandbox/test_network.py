@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer
 
 from lastword.testing import shell
 from tests.e2e.repos import REMEMBER
-from tests.sandbox.helpers import asking, cards, free_port, output
+from tests.sandbox.helpers import LONG_ENOUGH_MS, asking, cards, free_port, output
 from tests.telegram.proxies import LOGIN, proxy_to
 
 PYTHON = os.path.realpath(sys.executable)
@@ -83,6 +83,17 @@ async def test_a_command_listens_on_its_own_loopback_with_no_approval(chat, each
     client = f"curl -s --retry 20 --retry-connrefused --retry-delay 1 localhost:{port}/page"
     printed = await output(chat, f"echo own page > page; {server} {client}; kill $!")
     assert ("own page" in printed, cards(chat)) == (True, [])
+
+
+@pytest.mark.slow
+async def test_a_command_that_may_write_anywhere_is_promised_no_host_and_reaches_none(chat, site):
+    """Codex runs no bwrap that such a command could replace, so the wrapper does not run."""
+    command = f"git ls-remote http://localhost:{site.port}/; curl -sS localhost:{site.port}"
+    step = shell(command, ask="To fetch", yield_time_ms=LONG_ENOUGH_MS)
+    assert "Failed to connect" in await output(chat, step, press="Allow")
+    [card] = cards(chat)
+    assert "write outside the workspace" in card and "connect to" not in card
+    assert site.visits == []
 
 
 async def test_a_dev_server_takes_one_approval_to_be_opened_from_outside(chat, each_agent):

@@ -99,7 +99,7 @@ async def test_a_card_says_when_it_opens_credentials(chat, each_agent, home):
     await output(chat, asking("ls", read=[home]), press="Deny")
     await output(chat, asking("ls", read=[chat.workspace / "docs"]), press="Deny")
     await output(chat, shell("ls", ask="To look"), press="Deny")
-    assert all(f"{home}/.ssh" in card.partition("Holds credentials")[2] for card in cards(chat))
+    assert all("~/.ssh" in card.partition("Holds credentials")[2] for card in cards(chat))
     assert len(cards(chat)) == 4 and "and read everything" in cards(chat)[-1]
 
 

@@ -19,6 +19,7 @@ from ...types.agent import (
 )
 from ...utils.secrets import scrub
 from ...utils.text import one_line_error
+from ..cards import question_text
 from ..images import read_image
 from ..process import Json
 from ..reporting import output_tail
@@ -164,7 +165,7 @@ def retry(frame: Json) -> Failure:
 def question(asked: Json) -> Question:
     """Convert a question of the model's. A person can type an answer to choose several options."""
     labels = (scrub(option["label"]) for option in asked["options"])
-    return Question(scrub(asked["question"]), tuple(labels))
+    return Question(scrub(question_text(asked["question"], asked["options"])), tuple(labels))
 
 
 def models(response: Json) -> tuple[Model, ...]:

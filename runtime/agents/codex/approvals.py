@@ -42,9 +42,14 @@ def for_command(request: schema.CommandApprovalParams, params: ThreadParams) -> 
 
 
 def named_hosts(request: schema.CommandApprovalParams, params: ThreadParams) -> list[Destination]:
-    """Return the hosts that the command's card names, and that an approval grants."""
+    """Return the hosts that the command's card names, and that an approval grants.
+
+    A command that asks to leave the sandbox reaches no host. Codex runs no `bwrap` that the command
+    could replace, so that command starts without Lastword's wrapper, and has no proxy.
+    """
     requested = request.get("additionalPermissions") or {}
-    if _is_remembered_widely(requested, params) or _wants_network(requested):
+    leaves_sandbox = not requested and request.get("reason")
+    if leaves_sandbox or _is_remembered_widely(requested, params) or _wants_network(requested):
         return []
     command_line = _command_line(request)
     return cards.hosts_needed(
@@ -155,7 +160,9 @@ def _for_git(
     """
     key, label = repository.grant.key, repository.grant.label
     if not narrow:
-        return _with_grant(approval, Grant(_unique_key(key), label), f"only {label}")
+        folder = cards.short_path(params.policy, repository.common_dir)
+        what = f"only git in {folder}: commit, and delete or rewrite branches and history"
+        return _with_grant(approval, Grant(_unique_key(key), label), what)
     held = next(filter(repository.is_granted_by, sorted(params.granted)), key)
     return _with_grant(approval, Grant(held, label), cards.ANY_COMMAND)
 

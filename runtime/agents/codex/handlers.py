@@ -10,6 +10,7 @@ from ...types.approval import Approval, Verdict
 from ...utils.secrets import scrub_json
 from ...utils.text import escape_markdown
 from ...workspace.isolation.network import is_isolated
+from ..cards import question_text
 from . import approvals, methods, schema
 from .schema import Json
 from .server import AppServer
@@ -93,8 +94,7 @@ async def _answers(questions: Sequence[schema.UserInputQuestion], approver: Appr
         if question.get("isSecret"):
             continue  # What is typed in a chat is stored, so it would not stay secret.
         options = question.get("options") or ()
-        notes = (f"- {o['label']}: {o['description']}" for o in options if o.get("description"))
-        text = "\n".join([question["question"], "", *notes]).strip()
+        text = question_text(question["question"], options)
         labels = tuple(option["label"] for option in options)
         answer = await approver.ask(Question(text, labels, question.get("isOther") or not labels))
         if answer is None:
