@@ -73,7 +73,7 @@ class App:
         self.terminal = TerminalChannel(home.socket, self, alone=not channels)
         self._channels = ChannelManager([*channels, self.terminal], clock)
         self._extensions = extensions
-        self._sandbox = Sandbox(settings, home, env)
+        self._sandbox = Sandbox(settings, home, env, extra_hidden=extensions.hidden)
         self._templates = PromptTemplates(
             settings.agent.prompts, assistant=settings.agent.is_assistant
         )

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -63,3 +64,4 @@ class Extensions:
     instructions: list[BotInstructions] = field(default_factory=list)
     channels: dict[str, Channel] = field(default_factory=dict)
     agents: dict[str, Agent] = field(default_factory=dict)
+    hidden: tuple[Path, ...] = ()  # folders to hide from commands, as the bot's own home is

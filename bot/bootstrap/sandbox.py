@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +20,8 @@ class Sandbox:
     """Holds the one policy that all of a bot's agents share, which widens as workspaces are added.
 
     Creating it also registers every built-in agent's keys as secrets, because they must be masked
-    even if that agent never starts. `extra_workspaces` are those that the settings do not name.
+    even if that agent never starts. `extra_workspaces` are those that the settings do not name,
+    and `extra_hidden` are folders to hide besides the bot's and the agents' homes.
     """
 
     def __init__(
@@ -29,11 +30,13 @@ class Sandbox:
         home: Home,
         env: Mapping[str, str],
         extra_workspaces: Iterable[Path] = (),
+        extra_hidden: Sequence[Path] = (),
     ) -> None:
         self._home = home
+        self._extra_hidden = extra_hidden
         self._full_env = env
         self.env = {name: value for name, value in env.items() if not is_bot_variable(name)}
-        self.policy = _build_policy(settings, home, self.env, extra_workspaces)
+        self.policy = _build_policy(settings, home, self.env, extra_workspaces, extra_hidden)
         # The environment of programs that run outside the sandbox, such as MCP servers.
         self.outside_env = self.policy.outside_environment(self.env)
 
@@ -73,7 +76,7 @@ class Sandbox:
                 f"could swap it for a link. {fix}"
             )
         workspaces = (*self.policy.workspaces, folder)
-        wider = Sandbox(settings, self._home, self._full_env, workspaces)
+        wider = Sandbox(settings, self._home, self._full_env, workspaces, self._extra_hidden)
         wider.check_links(settings)
         exposed = {
             name for name, value in self.outside_env.items() if wider.outside_env.get(name) != value
@@ -127,9 +130,13 @@ class Sandbox:
 
 
 def _build_policy(
-    settings: Settings, home: Home, env: Mapping[str, str], extra_workspaces: Iterable[Path]
+    settings: Settings,
+    home: Home,
+    env: Mapping[str, str],
+    extra_workspaces: Iterable[Path],
+    extra_hidden: Iterable[Path],
 ) -> Policy:
-    hidden: list[Path] = []
+    hidden = [*extra_hidden]
     for descriptor in agent_descriptors().values():
         descriptor.mask_secrets(env)
         hidden += descriptor.hidden_paths(env)

@@ -79,7 +79,7 @@ async def run_checks(bot: Bot, *, with_model: bool = False) -> bool:
             report.ok(_check_database(home))
     if with_model:
         with report.check("model"):
-            report.add(await check_model(settings, extensions))
+            report.add(await check_model(settings, extensions, home))
     return report.passed
 
 

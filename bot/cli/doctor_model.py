@@ -6,6 +6,7 @@ from ..config.settings import Settings
 from ..registry import Extensions
 from ..runtime.config import DeliveryMode
 from ..runtime.types.check_result import Finding
+from ..runtime.utils.home import Home
 
 _ADVICE = (
     'With Codex, codex.tools = "guided" gives it examples, unless it has them by default. '
@@ -13,7 +14,7 @@ _ADVICE = (
 )
 
 
-async def check_model(settings: Settings, extensions: Extensions) -> Finding:
+async def check_model(settings: Settings, extensions: Extensions, home: Home) -> Finding:
     """Run one turn on the default agent's model, and report how it answered.
 
     The trial shares no folder with a running bot, and runs none of the bot's custom tools.
@@ -23,7 +24,7 @@ async def check_model(settings: Settings, extensions: Extensions) -> Finding:
     from ..evals.subject import Subject
     from ..evals.trial import run_trial
 
-    subject = Subject(settings, extensions, dict(os.environ))
+    subject = Subject(settings, extensions, home, dict(os.environ))
     hello = Scenario(name="hello", message="Please say hello.")
     trial, _ = await run_trial(subject, hello, settings.agent.stall_timeout_s)
     model, faults = trial.model or "The model", trial.faults

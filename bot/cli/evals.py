@@ -64,7 +64,8 @@ def evaluate(
         settings = settings.model_copy(update={"agent": agent})
     loaded = scenario.load(files or [scenario.BUILT_IN])
     chosen = runner.select(loaded, settings.agent.profile, only or ())
-    subject = Subject(settings, bot.extensions, dict(os.environ), model, frozenset(call or ()))
+    real = frozenset(call or ())
+    subject = Subject(settings, bot.extensions, bot.home, dict(os.environ), model, real)
     subject.check(chosen)
     say(
         f"{count(len(chosen), 'scenario')} in the {settings.agent.profile} profile will spend "

@@ -11,6 +11,7 @@ from ..decorators import as_tool
 from ..registry import Extensions
 from ..runtime.types.extensions import BotTool, Context, ToolOutput
 from ..runtime.utils.errors import LastwordError
+from ..runtime.utils.home import Home
 from .scenario import FixedTool, Scenario
 
 # Only these settings are copied, so a setting that is added later cannot open anything to an eval.
@@ -37,11 +38,13 @@ _NO_RESULT = FixedTool(result="This tool is not available now. It did nothing.")
 class Subject:
     """The bot and model under evaluation.
 
+    `home` is the real bot's, which holds its token and its chats, and so stays hidden.
     `real` names the tools and instruction functions that the user allows to run.
     """
 
     settings: Settings
     extensions: Extensions
+    home: Home
     env: Mapping[str, str]
     model: str | None = None
     real: frozenset[str] = frozenset()
@@ -91,6 +94,7 @@ class Subject:
             tools=tools,
             instructions=[each for each in self.extensions.instructions if each.name in self.real],
             agents=self.extensions.agents,
+            hidden=(self.home.path,),
         )
         return bot
 

@@ -8,6 +8,7 @@ from lastword.evals.checks import is_promise
 from lastword.evals.scenario import BUILT_IN, Scenario, load
 from lastword.evals.subject import Subject
 from lastword.evals.trial import run_trial
+from lastword.runtime.utils.home import Home
 from lastword.testing import (
     FakeAgent,
     ScriptedModel,
@@ -40,7 +41,8 @@ def play(model, tmp_path):
         bot = bot or Bot()
         bot.add_agent(FakeAgent(model))
         settings = parse(agent={"name": "fake", **agent})
-        subject = Subject(settings, bot.extensions, {"HOME": str(tmp_path)}, real=frozenset(real))
+        home, env = Home(tmp_path / ".lastword"), {"HOME": str(tmp_path)}
+        subject = Subject(settings, bot.extensions, home, env, real=frozenset(real))
         subject.check([scenario])
         model.will(*steps)
         trial, _ = await run_trial(subject, scenario, timeout_s)
@@ -169,11 +171,27 @@ def test_no_setting_that_opens_the_machine_is_copied(tmp_path):
         projects={"site": tmp_path},
         sources={"peers": {"command": "true"}},
     )
-    sections = Subject(settings, Bot().extensions, {}).sections(SCENARIOS["quick-sum"])
+    subject = Subject(settings, Bot().extensions, Home(tmp_path / ".lastword"), {})
+    sections = subject.sections(SCENARIOS["quick-sum"])
     assert sections["agent"]["sandbox"] == "workspace"
     assert not {"workspace", *opened} & set(sections["agent"])
     assert set(sections) == {"agent", "agents", "codex", "relay"}
     assert "connectors" not in sections["codex"]
+
+
+@pytest.mark.slow
+async def test_commands_cannot_read_the_real_bots_home(chat):
+    tools = chat.folder / "tools"  # A folder on PATH is readable, as /opt and /etc are.
+    (home := tools / "lastword").mkdir(parents=True)
+    (home / "config.toml").write_text("made-up-token")
+    (tools / "notes").write_text("readable")
+    env = chat.env | {"PATH": f"{tools}:{chat.env['PATH']}"}
+    chat.model.will(shell(f"cat {tools}/notes {home}/config.toml"), final("Done."))
+    subject = Subject(parse(), Bot().extensions, Home(home), env)
+    await run_trial(subject, Scenario(name="look", message="Look."), 60)
+    output = str(chat.model.last.results)
+    assert "readable" in output
+    assert "made-up-token" not in output
 
 
 def test_a_promise_is_told_from_an_offer():
