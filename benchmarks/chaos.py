@@ -32,7 +32,7 @@ from chaos_common import (
     processes,
     run_audit,
 )
-from chaos_judge import Verdict, carries, judge
+from chaos_judge import Verdict, carries, is_status, judge
 from chaos_model import Model
 from chaos_workers import VICTIMS, WorkerFleet, info_kind
 
@@ -175,11 +175,7 @@ class Chaos:
         )
         ended = time.perf_counter()
         while self.verdict().lost or self.stage.rows(unsettled):
-            shown_at = (
-                message.shown_at
-                for message in self.stage.telegram.messages
-                if not message.is_status
-            )
+            shown_at = (m.shown_at for m in self.stage.telegram.messages if not is_status(m))
             if time.perf_counter() - max([ended, *shown_at]) > PATIENCE_S:
                 return
             await self.bot.restart_if_exited()
@@ -271,9 +267,8 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
         "files": sum(bool(message.file) for message in telegram.messages),
         "marked repeats": len(verdict.marked),
         "marked, but the only copy": len(verdict.marked_firsts),
-        # Codex can be killed between storing a message and storing its id.
         "twice in the model's history": len(model.seen_twice),
-        "status messages left": sum(m.is_status and not m.deleted for m in telegram.messages),
+        "status messages left": sum(is_status(m) and not m.deleted for m in telegram.messages),
         "processes left": dict(orphans),
         "unsent final after a restart": {
             "cases": len(delays),

@@ -21,6 +21,7 @@ QUESTION = re.compile(r"\bQ(\d+)\b")
 PIECE = re.compile(r"\bA(\d+)\.(\d+)/(\d+)\b")
 TAIL = re.compile(r"\bZ(\d+)\.(\d+)\b")
 PROGRESS = re.compile(r"\bP(\d+)\b")
+STATUS_LINE = re.compile(r".+ · (\d+ min )?\d+ s")
 
 
 @dataclass
@@ -45,11 +46,16 @@ def judge(asked: Sequence[Message], shown: Sequence[Message]) -> Verdict:
     for message in asked:
         questions[place(message)][int(QUESTION.search(message.text)[1])] = message
     for message in shown:
-        if not message.is_status:
+        if not is_status(message):
             replies[place(message)].append(message)
     for where in questions.keys() | replies.keys():
         _judge_conversation(questions[where], replies[where], verdict)
     return verdict
+
+
+def is_status(message: Message) -> bool:
+    """Return whether this is a status message. A search for a lost one takes its button away."""
+    return message.is_status or bool(STATUS_LINE.fullmatch(message.text))
 
 
 def carries(call: ApiCall, answer: str) -> bool:

@@ -52,6 +52,7 @@ def test_a_small_chaos_run_keeps_the_promise(tmp_path):
         ("Q1, chat: A1.1/1", {"lost": 1, "misrouted": 1}),
         ("Q1, topic: A1.1/1", {"lost": 1, "misrouted": 1}),
         (f"Q1, A1.1/1, {IDLE}", {"answered": 1, "needless": 1}),
+        ("Q1, Thinking · 5 s", {"lost": 1}),
         ("Q1, Sorry, Sorry ↻", {"noticed": 1, "notices": 1, "marked": 1}),
         ("Q1, Sorry, Sorry", {"noticed": 1, "notices": 1, "unmarked": 1}),
         ("Q1, Q2, Sorry, Sorry", {"noticed": 2, "notices": 2}),
