@@ -101,3 +101,35 @@ async def test_an_event_that_reuses_an_id_and_a_text_after_a_restore_is_seen(cha
     shutil.copy(copy, chat.home.database)
     await chat.event("The build failed.")
     assert chat.model.last.text.count("The build failed.") == 2
+
+
+async def crash_before_codex_stores_the_id(chat):
+    """Leave Codex's files as a kill does between the last user message and its client id."""
+    await chat.crash()
+    [file] = chat.codex_home.glob("sessions/*/*/*/*.jsonl")
+    before_the_id = file.read_text().rpartition('"client_id"')[0]
+    file.write_text(before_the_id.rpartition("\n")[0] + "\n")
+    for index in chat.codex_home.glob("thread_history*"):  # Codex builds it from that file.
+        index.unlink()
+
+
+@pytest.mark.parametrize("moves", [False, True])
+@pytest.mark.slow
+async def test_input_that_codex_stored_without_its_id_is_not_added_again(chat, moves):
+    chat.model.will(final("One."), hang(), hang(), final("Two."), final("Three."))
+    await chat.send("First")
+    asked = chat.post("THE TASK")
+    await chat.until(lambda: chat.model.count == 2)
+    await chat.flush()
+    await crash_before_codex_stores_the_id(chat)
+    if moves:
+        chat.prompts(chat="NEW WORDS")
+    await chat.start()
+    await chat.until(lambda: chat.model.count == 3)
+    await chat.flush()
+    await chat.restart(crash=True)
+    await chat.turn_of(asked)
+    assert chat.model.last.text.count("THE TASK") == 1
+    await chat.send("THE TASK")
+    assert chat.model.last.text.count("THE TASK") == 2
+    assert chat.texts == ["One.", "Two.", "Three."]

@@ -2,7 +2,8 @@
 
 Codex can resume a thread from its one file. The file also shows which inputs the history holds,
 even after a crash: the client id of each user message names its inputs, and Codex stores that id.
-So no input goes into a thread twice.
+So no input goes into a thread twice. Codex stores the id just after the message, so a kill can
+leave a last message without one. Its inputs are then recognized by their text.
 """
 
 import errno
@@ -10,6 +11,7 @@ import hashlib
 import os
 import re
 import zlib
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
@@ -23,6 +25,7 @@ from .schema import Json
 # The most that one request can count. Sums of whatever a provider claims could overflow.
 _MAX_TOKENS = 10**9
 EXAMPLE_MARK = "_example_"  # It is in the id of each example item (`guidance.py`).
+_TAIL_RECORDS = 32  # Codex writes only a few records between a message and the model's response.
 _CONTEXT = ("agents_md.", "environments.")
 
 _THREAD_FILE = re.compile(
@@ -77,6 +80,36 @@ def read(path: Path) -> CodexHistory:
                 inputs |= inputs_named_in(client_id)
     kept = [item for item in items if not (_is_context(item) or _is_example(item))]
     return CodexHistory(kept, inputs, tuple(item["id"] for item in items if _is_example(item)))
+
+
+def texts_without_id(path: Path) -> list[str]:
+    """Return the texts of the last user messages, if no client id follows. Raises `OSError`.
+
+    A message to which the model has responded is left out: later input may have the same text.
+    """
+    with path.open("rb") as file:
+        tail = deque(file, maxlen=_TAIL_RECORDS)
+    texts: list[str] = []
+    for record in _parsed(tail):
+        match record:
+            case {"type": "response_item", "payload": {"role": "user", "content": list(parts)}}:
+                texts += (part["text"] for part in parts if "text" in part)
+            case {"type": "response_item", "payload": dict(item)} if not _is_context(item):
+                texts = []
+            case {"type": "compacted"} | {"payload": {"item": {"client_id": str()}}}:
+                texts = []
+    return texts
+
+
+def inputs_with_texts(inputs: Iterable[Input], texts: Iterable[str]) -> dict[int, str]:
+    """Return the fingerprints of the inputs that have these texts, by id. Each text counts once."""
+    unmatched = [Input(0, text).text_without_note for text in texts]
+    found = {}
+    for item in inputs:
+        if item.text_without_note in unmatched:
+            unmatched.remove(item.text_without_note)
+            found[item.id] = fingerprint(item)
+    return found
 
 
 def examples_after_compaction(ids: Iterable[str]) -> tuple[str, ...]:
@@ -151,8 +184,13 @@ def _records_with_base(path: Path, end: float = inf) -> Iterator[object]:
 def _records(path: Path, end: float = inf) -> Iterator[object]:
     with path.open("rb") as file:
         while file.tell() < end and (line := file.readline()):
-            with suppress(ValueError):  # A crash can leave half a line.
-                yield safe_json.loads(line)
+            yield from _parsed([line])
+
+
+def _parsed(lines: Iterable[bytes]) -> Iterator[object]:
+    for line in lines:
+        with suppress(ValueError):  # A crash can leave half a line.
+            yield safe_json.loads(line)
 
 
 def _is_example(item: Json) -> bool:

@@ -178,6 +178,9 @@ class CodexRun:
             for input_id, fingerprint in thread.inputs.items()
             if input_id >= oldest
         }
+        missing = (item for item in self._inputs if item.id not in thread.inputs)
+        thread.inputs |= history.inputs_with_texts(missing, thread.texts_without_id)
+        thread.texts_without_id = []
         ending = await self._take_turn(server, thread, note)
         if self._turn:  # These two come after the turn, because either would delay it.
             threads.set_title(thread, setup.title)

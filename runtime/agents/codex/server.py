@@ -40,6 +40,7 @@ class CodexThread:
     roots: dict[str, str] = field(default_factory=dict)  # The top-level turn of each recent turn.
     # The fingerprints of recent inputs in the history, by id.
     inputs: dict[int, str] = field(default_factory=dict)
+    texts_without_id: list[str] = field(default_factory=list)  # Until a run has matched them.
     seed: str = ""  # Text to put before the first message, until the history holds it.
     plain: bool = False  # Its tools have no namespaces.
     examples: tuple[str, ...] = ()  # The ids of the example items that its history holds.

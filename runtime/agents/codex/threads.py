@@ -58,7 +58,10 @@ class ThreadLoader:
             return thread
         past = await (self.history(thread) if thread else self._history_from_file(setup.thread))
         seed = self.note("moved") if past.items else await line.transcript()
-        return await self.open(setup, past, seed)
+        moved = await self.open(setup, past, seed)
+        if thread and past.items:
+            moved.texts_without_id = thread.texts_without_id
+        return moved
 
     async def resume(self, setup: Setup, oldest_input: int, *, busy: bool) -> CodexThread | None:
         """Return the conversation's existing thread, or None if it cannot be resumed.
@@ -224,6 +227,7 @@ class ThreadLoader:
 
     async def _recall_inputs(self, thread: CodexThread, oldest: int) -> None:
         """Find which inputs from `oldest` on are in the history, reading it backwards."""
+        thread.texts_without_id = await asyncio.to_thread(history.texts_without_id, thread.file)
         request: Json = {"threadId": thread.id, "limit": 20, "sortDirection": "desc"}
         while oldest:
             page = await self.server.rpc.call(methods.ITEMS_LIST, request)
