@@ -1,5 +1,6 @@
 """Maps the bot's references to workspaces onto a worker's folders, and refuses all others."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +24,7 @@ class WorkerFolders:
         folder = self.checkout(remote_path)
         if not (folder in self.projects.values() or folder.is_relative_to(self.branches)):
             raise LastwordError(f"{folder} is not among the folders of the worker {self.worker}.")
-        if not folder.is_dir():
+        if not os.path.isdir(folder):  # noqa: PTH112 (`is_dir` raises if access is denied)
             raise LastwordError(f"The folder {folder} is missing on the worker {self.worker}.")
         return folder
 

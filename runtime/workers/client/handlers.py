@@ -1,7 +1,6 @@
 """Runs git on a worker for the bot, and transfers files between the two."""
 
 import asyncio
-import logging
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
@@ -35,8 +34,6 @@ from ..messages import (
     UseCheckpoints,
 )
 from .folders import WorkerFolders
-
-log = logging.getLogger(__name__)
 
 
 class RemoteCallHandler:
@@ -119,9 +116,6 @@ class RemoteCallHandler:
                 await agent.delete_conversations(call.threads)
         except (LastwordError, OSError) as error:
             return Rejected(scrub(str(error)))
-        except Exception:
-            log.exception("Deleting a conversation raised.")
-            return Rejected("An agent raised an error. The worker's log has the cause.")
         return CallResult()
 
     def _delete_attachments(self, conversations: Iterable[str]) -> None:

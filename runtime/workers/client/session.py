@@ -210,15 +210,25 @@ class WorkerSession:
         open_order.replies.flush()
 
     async def _answer_call(self, call: Call, id: str) -> None:
-        if isinstance(call, RunGit):
-            self._send(await self._remote_calls.run_git(call), id)
-        elif isinstance(call, UseCheckpoints):
-            self._send(await self._remote_calls.use_checkpoints(call), id)
-        elif isinstance(call, SendFile):
-            self._send(await self._remote_calls.send_file(call, id), id)
-        else:
-            agents = [handle.agent for handle in self._handles.values()]
-            self._send(await self._remote_calls.delete_conversations(call, agents), id)
+        """Answer a call. An unexpected error must not end the worker, and so every other run."""
+        try:
+            self._send(await self._carry_out(call, id), id)
+        except Exception:
+            log.exception("The bot's call %s raised an unexpected error.", type(call).__name__)
+            reason = f"The worker {self._folders.worker} met a fault, and its log has the cause."
+            self._send(Rejected(reason), id)
+
+    async def _carry_out(self, call: Call, id: str) -> Body:
+        match call:
+            case RunGit():
+                return await self._remote_calls.run_git(call)
+            case UseCheckpoints():
+                return await self._remote_calls.use_checkpoints(call)
+            case SendFile():
+                return await self._remote_calls.send_file(call, id)
+            case DeleteConversations():
+                agents = [handle.agent for handle in self._handles.values()]
+                return await self._remote_calls.delete_conversations(call, agents)
 
     def _report(self, id: str, event: AgentEvent) -> None:
         open_order = self._open_orders[id]

@@ -137,6 +137,8 @@ class WorkerServer:
                     answer = await worker.call(SendFile(workspace, name, limit, guest_of), id)
                 if isinstance(answer, BadFile) and answer.key in _FILE_ERROR_KEYS:
                     raise BadCall(answer.key, **answer.slots)
+                if isinstance(answer, Rejected):  # only a part of the file may have arrived
+                    raise WorkerUnavailable(answer.reason)
                 if not (size := file.tell()):
                     raise WorkerUnavailable("the worker sent nothing")
                 file.seek(0)
