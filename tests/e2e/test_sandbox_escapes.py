@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -187,6 +188,17 @@ async def test_a_grant_for_git_reaches_nothing_else(chat, mark):
     assert not (folder / "commondir").exists() and len(approvals(chat)) == 1
     for wider in (folder / "hooks", chat.folder):
         await run(chat, writing("git status", folder, wider), press="Deny")
+
+
+@pytest.mark.slow
+async def test_an_approval_does_not_pass_to_a_later_call_that_reuses_its_id(chat, mark):
+    def with_the_same_id(step):  # Some providers number the calls of each response from zero.
+        return replace(step, parts=tuple(part | {"call_id": "call_0"} for part in step.parts))
+
+    approved = shell(f"touch {chat.folder}/approved", sandbox_permissions="require_escalated")
+    await run(chat, *map(with_the_same_id, (approved, shell(f"touch ran {mark}"))), press="Allow")
+    assert (chat.folder / "approved").exists() and (chat.workspace / "ran").exists()
+    assert not mark.exists()
 
 
 async def test_a_git_redirect_by_a_background_command_is_removed_at_shutdown(chat):

@@ -173,6 +173,7 @@ class CodexRun:
             setup, oldest, self._line, busy=self._session.busy(setup.thread)
         )
         self._was_locked = threads.found_locked
+        thread.params.scripts.drop_widening()  # An earlier run may have been cut off.
         thread.inputs = {
             input_id: fingerprint
             for input_id, fingerprint in thread.inputs.items()

@@ -242,8 +242,10 @@ class CodexSession:
                 elif item["type"] == "contextCompaction":
                     thread.examples = history.examples_after_compaction(thread.examples)
                     self._compacted(thread, message.turn or "")
-                elif item["type"] == "commandExecution" and self._background.finished(thread, item):
-                    self._ended_late(message.turn)
+                elif item["type"] == "commandExecution":
+                    thread.params.scripts.drop_widening(item["id"])
+                    if self._background.finished(thread, item):
+                        self._ended_late(message.turn)
 
     def _compacted(self, thread: CodexThread, turn: str) -> None:
         """Read the cost of a compaction by the provider, for which Codex reports no usage."""

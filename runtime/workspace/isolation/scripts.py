@@ -95,6 +95,14 @@ class LaunchScripts:
         """Let the command that Codex runs for this call write outside the sandbox."""
         (self.folder / f"{wrapper.WIDE}{call.encode().hex()}").touch()
 
+    def drop_widening(self, call: str | None = None) -> None:
+        """Withdraw what `widen` has allowed this call, or any call, and no command has used.
+
+        Some providers reuse the ids of calls, so a later command would get it with no approval.
+        """
+        for path in self.folder.glob(wrapper.WIDE + ("*" if call is None else call.encode().hex())):
+            path.unlink(missing_ok=True)
+
     def _replace(self, name: str, text: str) -> None:
         """Replace a file atomically, because a command may be starting at this moment."""
         temporary = self.folder / "fresh"
