@@ -63,8 +63,7 @@ class Dispatcher(ABC, Generic[RunT]):
     def __init__(
         self, reports: Reports, spawn: Callable[[Work], asyncio.Task[TerminalEvent]]
     ) -> None:
-        self.runs: dict[str, RunT] = {}  # by order id, as are the next three
-        self._lines: dict[str, Line] = {}
+        self.runs: dict[str, RunT] = {}  # by order id, as are the next two
         self._tasks: dict[str, asyncio.Task[TerminalEvent]] = {}
         self._aborted: set[str] = set()
         self._reports = reports
@@ -121,7 +120,7 @@ class Dispatcher(ABC, Generic[RunT]):
     def _dispatch(self, order: Order) -> None:
         match order:
             case Start(id):
-                line = self._lines[id] = Line(self._reports, id, hold_writes=order.hold_writes)
+                line = Line(self._reports, id, hold_writes=order.hold_writes)
                 run = self.runs[id] = self.create_run(order, line)
                 self._begin(id, self.execute(run, order))
             case agent.Steer(id, inputs) if id in self.runs:
@@ -165,7 +164,6 @@ class Dispatcher(ABC, Generic[RunT]):
     def _finish(self, id: str, task: asyncio.Task[TerminalEvent]) -> None:
         del self._tasks[id]
         self.runs.pop(id, None)
-        self._lines.pop(id, None)
         if not task.cancelled():
             self._reports.send(task.result(), id)
         elif id in self._aborted:

@@ -199,7 +199,8 @@ class ListSkills:
 class ListCliThreads:
     """List the threads that were started in the agent's own CLI in a workspace.
 
-    The answer is `CliThreads`. It never includes a thread that holds a conversation of any bot.
+    The answer is `CliThreads`. It may include a copy that `HandOff` made, but never a thread
+    in which any bot holds a conversation.
     """
 
     id: str

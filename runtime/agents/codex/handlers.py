@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 from ...types.agent import Question
 from ...types.approval import Approval, Verdict
@@ -11,6 +11,7 @@ from ...utils.secrets import scrub_json
 from ...utils.text import escape_markdown
 from ...workspace.isolation.network import is_isolated
 from ..cards import question_text
+from ..run_context import Line
 from . import approvals, methods, schema
 from .schema import Json
 from .server import AppServer
@@ -19,19 +20,10 @@ from .thread_params import ThreadParams
 _SKIP = "Skip"
 
 
-class Approver(Protocol):
-    """The way to put an approval or a question to the people in a conversation."""
-
-    async def approve(self, approval: Approval) -> Verdict: ...
-
-    async def ask(self, question: Question) -> str | None:
-        """Return the person's answer, or None if nobody answers."""
-
-
 async def decide(
     request: methods.Message,
     active_items: Mapping[str, schema.ThreadItem],
-    approver: Approver,
+    line: Line,
     server: AppServer,
 ) -> Json | None:
     """Ask a person about a request of Codex's, and return the result to send back.
@@ -47,7 +39,7 @@ async def decide(
         case methods.CommandApproval():
             approval = approvals.for_command(request.params, params)
             hosts = approvals.named_hosts(request.params, params)
-            if allowed := await _allowed(approver, approval, params):
+            if allowed := await _allowed(line, approval, params):
                 params.hosts.allow(hosts)
                 if is_isolated(params.policy) and approvals.reaches_outside(request.params, params):
                     params.scripts.widen(request.params["itemId"])
@@ -56,7 +48,7 @@ async def decide(
             item = active_items.get(request.params["itemId"])
             changes = scrub_json(item["changes"]) if item and item["type"] == "fileChange" else []
             approval = approvals.for_file_change(request.params, changes)
-            allowed = bool(changes) and await _allowed(approver, approval, params)
+            allowed = bool(changes) and await _allowed(line, approval, params)
             return {"decision": _decision(allowed)}
         case methods.PermissionsApproval():
             asked = request.params["permissions"].items()
@@ -65,19 +57,19 @@ async def decide(
             )
             approval = approvals.for_permissions(requested, request.params.get("reason"), params)
             return {
-                "permissions": requested if await _allowed(approver, approval, params) else {},
+                "permissions": requested if await _allowed(line, approval, params) else {},
                 "scope": "turn",
             }
         case methods.UserInput():
-            return {"answers": await _answers(request.params["questions"], approver)}
+            return {"answers": await _answers(request.params["questions"], line)}
         case methods.Elicitation():
-            content = await _elicit(request.params, approver, params)
+            content = await _elicit(request.params, line, params)
             return {"action": _decision(content is not None), "content": content}
     return None
 
 
-async def _allowed(approver: Approver, approval: Approval, params: ThreadParams) -> bool:
-    verdict = await approver.approve(approval)
+async def _allowed(line: Line, approval: Approval, params: ThreadParams) -> bool:
+    verdict = await line.approve(approval)
     if verdict is Verdict.GRANTED:
         params.granted.add(approval.grant.key)
     return verdict is not Verdict.DENIED
@@ -87,7 +79,7 @@ def _decision(allowed: bool) -> str:
     return "accept" if allowed else "decline"
 
 
-async def _answers(questions: Sequence[schema.UserInputQuestion], approver: Approver) -> Json:
+async def _answers(questions: Sequence[schema.UserInputQuestion], line: Line) -> Json:
     """Ask the model's questions one by one, until one goes unanswered."""
     answers = {}
     for question in questions:
@@ -96,7 +88,7 @@ async def _answers(questions: Sequence[schema.UserInputQuestion], approver: Appr
         options = question.get("options") or ()
         text = question_text(question["question"], options)
         labels = tuple(option["label"] for option in options)
-        answer = await approver.ask(Question(text, labels, question.get("isOther") or not labels))
+        answer = await line.ask(Question(text, labels, question.get("isOther") or not labels))
         if answer is None:
             break
         answers[question["id"]] = {"answers": [answer]}
@@ -104,14 +96,14 @@ async def _answers(questions: Sequence[schema.UserInputQuestion], approver: Appr
 
 
 async def _elicit(
-    request: schema.ElicitationParams, approver: Approver, params: ThreadParams
+    request: schema.ElicitationParams, line: Line, params: ThreadParams
 ) -> Json | None:
     """Fill in an MCP server's form by asking for each field. Return None to decline."""
     server = request["serverName"]
-    schema = request.get("requestedSchema") or {}
+    form = request.get("requestedSchema") or {}
     if request["mode"] not in ("form", "url"):
         return None
-    if not (fields := schema.get("properties")):
+    if not (fields := form.get("properties")):
         arguments = (request.get("_meta") or {}).get("tool_params")
         details = [
             ("Request", request["message"]),
@@ -120,15 +112,15 @@ async def _elicit(
         ]
         label = f"{server}: {request['message']}"
         approval = approvals.exact_match(f"The MCP server {server} asks", details, details, label)
-        return {} if await _allowed(approver, approval, params) else None
+        return {} if await _allowed(line, approval, params) else None
     content = {}
     for name, field in fields.items():
         label = " ".join(filter(None, [field.get("title") or name, field.get("description")]))
         text = escape_markdown(f"{server} asks: {request['message']}\n\n{label}")
         choices = _choices(field)
-        optional = name not in (schema.get("required") or ())
+        optional = name not in (form.get("required") or ())
         question = Question(text, (*choices, _SKIP if optional else "Decline"), not choices)
-        while (answer := await approver.ask(question)) not in (None, question.options[-1]):
+        while (answer := await line.ask(question)) not in (None, question.options[-1]):
             try:
                 content[name] = _value(field, choices, answer or "")
                 break

@@ -38,7 +38,8 @@ _OVERRIDES = (
     # Codex cuts the middle out of a longer result. Its token is 4 bytes, so any character fits.
     f"tool_output_token_limit={limits.TOOL_RESULT_CHARS}",
 )
-NO_CONNECTORS = ("features.apps=false", "features.plugins=false")
+NO_CONNECTORS: Json = {"features.apps": False, "features.plugins": False}
+NO_SUB_AGENTS: Json = {"features.multi_agent": False, "agents.enabled": False}
 
 NEUTRAL_FOLDER = "/"  # A thread that opens here loads no project's config.
 

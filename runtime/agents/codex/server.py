@@ -128,7 +128,7 @@ class AppServer:
         """
         env, more = sandbox.prepare(), hook.overrides() if hook else []
         if not sandbox.options.connectors:
-            more += launch.NO_CONNECTORS
+            more += (f"{feature}=false" for feature in launch.NO_CONNECTORS)
         if sandbox.policy.assistant:
             more += assistant.PROCESS_OVERRIDES
         try:
@@ -204,7 +204,7 @@ class AppServer:
             raise RpcError(str(error)) from None
         # A plan keeps the tools for sub-agents if it safely can, so that the cached prompt holds.
         if setup.planning and loaded and self._has_sub_agent_that_writes(loaded):
-            return replace(params, config=params.config | thread_params.NO_SUB_AGENTS)
+            return replace(params, config=params.config | launch.NO_SUB_AGENTS)
         return params
 
     def _has_sub_agent_that_writes(self, parent: CodexThread) -> bool:

@@ -16,9 +16,6 @@ from .sandbox import CodexSandbox
 from .schema import Json
 
 SYSTEM_CONFIG = Path("/etc/codex")
-_NO_CONNECTORS = {"features.apps": False, "features.plugins": False}
-# A sub-agent that an earlier turn started has that turn's sandbox.
-NO_SUB_AGENTS = {"features.multi_agent": False, "agents.enabled": False}
 
 
 @dataclass(frozen=True)
@@ -89,7 +86,8 @@ def build(
         servers = {name: {"enabled": False} for name in config.get("mcp_servers") or {}}
         allowed |= {"mcp_servers": servers}
     if setup.is_narrowed:
-        allowed |= _NO_CONNECTORS | (NO_SUB_AGENTS if setup.read_only else {})
+        # A sub-agent that an earlier turn started has that turn's sandbox, so a guest gets none.
+        allowed |= launch.NO_CONNECTORS | (launch.NO_SUB_AGENTS if setup.read_only else {})
         # A saved rule would give a command the access that it names, and nobody would be asked.
         if any(any(folder.glob("rules/*.rules")) for folder in (sandbox.codex_home, SYSTEM_CONFIG)):
             allowed["features.exec_permission_approvals"] = False

@@ -5,14 +5,14 @@ from itertools import chain, count
 
 from ...prompting.templates import PromptTemplates
 from ...types.agent import Tool, Toolset
+from .launch import NO_SUB_AGENTS
 from .schema import Json
 
 NAME_CHARS = 64  # The longest tool name that providers allow.
 
 PLAIN_CONFIG: Json = {
     # Codex's sub-agents come in a namespace, which some providers refuse.
-    "features.multi_agent": False,
-    "agents.enabled": False,
+    **NO_SUB_AGENTS,
     # Otherwise a code-mode model would have plain functions only inside `exec`.
     "features.code_mode.direct_only_tool_namespaces": ["functions"],
 }
