@@ -100,8 +100,9 @@ class LaunchScripts:
 
         Some providers reuse the ids of calls, so a later command would get it with no approval.
         """
-        for path in self.folder.glob(wrapper.WIDE + ("*" if call is None else call.encode().hex())):
-            path.unlink(missing_ok=True)
+        for path in self.folder.glob(f"{wrapper.WIDE}*"):  # An id may be too long for a file name.
+            if call is None or path.name == f"{wrapper.WIDE}{call.encode().hex()}":
+                path.unlink(missing_ok=True)
 
     def _replace(self, name: str, text: str) -> None:
         """Replace a file atomically, because a command may be starting at this moment."""
