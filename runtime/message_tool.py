@@ -1,6 +1,6 @@
 """Defines the `message` tool, through which the model speaks, and parses each call of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -91,6 +91,23 @@ class BadCall(Exception):
         return InvalidCall(templates(f"results.{self.key}", **self.slots))
 
 
+def given_arguments(arguments: Any, known: Collection[str]) -> dict[str, Any]:
+    """Return the arguments of a built-in tool's call that are not empty, or raise `BadCall`."""
+    if not isinstance(arguments, dict):
+        raise BadCall("not_an_object")
+    given = {name: value for name, value in arguments.items() if value not in (None, "", [])}
+    if unknown := sorted(given.keys() - known):
+        raise BadCall("unknown_argument", name=unknown[0][:40], known=", ".join(known))
+    return given
+
+
+def string_argument(given: dict[str, Any], name: str) -> str:
+    """Return an argument, or "" if it was left out. Raise `BadCall` if it is not a string."""
+    if not isinstance(value := given.get(name, ""), str):
+        raise BadCall("wrong_type", name=name, kind="a string")
+    return value
+
+
 def is_message(call: ToolCall) -> bool:
     return (call.namespace, call.name) == (NAMESPACE, NAME)
 
@@ -124,13 +141,10 @@ def parse(
     `resolve` returns None for a target that is not allowed. `address_form` describes the syntax
     of an address, for the error.
     """
-    if not isinstance(arguments, dict):
-        raise BadCall("not_an_object")
-    given = {name: value for name, value in arguments.items() if value not in (None, "", [])}
-    if unknown := sorted(given.keys() - _ARGUMENTS.keys()):
-        raise BadCall("unknown_argument", name=unknown[0][:40], known=", ".join(_arguments(mode)))
-    final = given.get("final") if mode is DeliveryMode.MESSAGE_TOOL_ONLY else None
-    if not isinstance(final, bool | None):
+    if mode is DeliveryMode.AUTOMATIC and isinstance(arguments, dict):
+        arguments = arguments | {"final": None}  # The tool has no such argument, so it is ignored.
+    given = given_arguments(arguments, _arguments(mode))
+    if not isinstance(final := given.get("final"), bool | None):
         raise BadCall("wrong_type", name="final", kind="true or false")
 
     outbound: OutboundMessage
@@ -154,9 +168,7 @@ def parse(
 
 
 def _text(given: dict[str, Any], name: str) -> str:
-    value = given.get(name, "")
-    if not isinstance(value, str):
-        raise BadCall("wrong_type", name=name, kind="a string")
+    value = string_argument(given, name)
     if len(value) > limits.SEND_CHARS:
         raise BadCall("too_long", limit=f"{limits.SEND_CHARS:,}")
     # Masked here too, so that a repeat still equals the stored send after a restart.

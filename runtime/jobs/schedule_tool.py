@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..approvals.card import Decision, Details
-from ..message_tool import NAMESPACE, BadCall
+from ..message_tool import NAMESPACE, BadCall, given_arguments, string_argument
 from ..prompting.envelope import escape_envelope
 from ..prompting.templates import PromptTemplates
 from ..store.jobs import Job
@@ -100,11 +100,7 @@ class ScheduleTool:
         return ToolResult(True, text)
 
     async def _run_action(self, arguments: Any, caller: Caller) -> str:
-        if not isinstance(arguments, dict):
-            raise BadCall("not_an_object")
-        given = {name: value for name, value in arguments.items() if value not in (None, "")}
-        if unknown := sorted(given.keys() - _ARGUMENTS.keys()):
-            raise BadCall("unknown_argument", name=unknown[0][:40], known=", ".join(_ARGUMENTS))
+        given = given_arguments(arguments, _ARGUMENTS)
         match given.get("action", "add" if given.keys() & {"prompt", "say"} else None):
             case "add" | "cancel" if caller.origin.planning:
                 raise BadCall("schedule_in_plan")
@@ -230,8 +226,7 @@ def _parse_prompt(given: dict[str, Any]) -> str:
     if given.keys() >= {"prompt", "say"}:
         raise BadCall("job_prompt_or_say")
     name = "say" if "say" in given else "prompt"
-    if not isinstance(prompt := given.get(name, ""), str):
-        raise BadCall("wrong_type", name=name, kind="a string")
+    prompt = string_argument(given, name)
     if not prompt.strip():
         raise BadCall("missing", name=name)
     if len(prompt) > limits.JOB_CHARS:

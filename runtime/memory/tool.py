@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import notices
-from ..message_tool import NAMESPACE, BadCall
+from ..message_tool import NAMESPACE, BadCall, given_arguments, string_argument
 from ..outbox.outbox import Outbox
 from ..prompting.envelope import escape_envelope
 from ..prompting.templates import PromptTemplates
@@ -92,15 +92,8 @@ def _is_persons_own_message(inbound: Inbound) -> bool:
 
 def _parse(arguments: Any) -> tuple[str, str]:
     """Return the entry to save and the entry to forget. One of them may be empty."""
-    if not isinstance(arguments, dict):
-        raise BadCall("not_an_object")
-    given = {name: value for name, value in arguments.items() if value is not None}
-    for name, value in given.items():
-        if name not in _ARGUMENTS:
-            raise BadCall("unknown_argument", name=name[:40], known=", ".join(_ARGUMENTS))
-        if not isinstance(value, str):
-            raise BadCall("wrong_type", name=name, kind="a string")
-    text, forget = (as_entry(given.get(name, "")) for name in _ARGUMENTS)
+    given = given_arguments(arguments, _ARGUMENTS)
+    text, forget = (as_entry(string_argument(given, name)) for name in _ARGUMENTS)
     if not (text or forget):
         raise BadCall("missing", name="text")
     return text, forget
