@@ -279,7 +279,7 @@ class Engine:
 
     def choose_model(self, address: Address, model: str) -> None:
         """Set a conversation's model. Unlike /model, this takes one that no agent lists."""
-        self._router._conversation(address).threads.choose_model(model, None)
+        self._router.find_or_create(address).threads.choose_model(model, None)
 
     def is_idle(self, address: Address) -> bool:
         """Return whether all of that conversation's input has a last word that has gone out."""
@@ -301,6 +301,7 @@ class Engine:
         self.outbox.restore(recovered.unsent)
         self.alerts.restore(recovered.unsent)
         self._services.status.remove_stale_messages()
+        executor.create_salt(self._store.memos)
         executor.report_interrupted_calls(
             recovered.cut_off_calls, self._services.channels, self._store, self.outbox
         )

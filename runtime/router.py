@@ -100,7 +100,7 @@ class ConversationRouter:
                     with self._isolated(turn.conversation):
                         items = by_turn[turn.id]
                         revoked = [item for item in items if self._why_not_allowed(item.inbound)]
-                        self._conversation(turn.conversation).restore_turn(
+                        self.find_or_create(turn.conversation).restore_turn(
                             turn, items, revoked, restart
                         )
             self.route(by_turn[None])
@@ -155,7 +155,7 @@ class ConversationRouter:
                 if self._services.visitor_limits.refuse(item, loaded.waiting if loaded else 0):
                     continue
                 if not (self._erasures.intercepts(item) or self._commands.holds(item)):
-                    touched[address] = self._conversation(address)
+                    touched[address] = self.find_or_create(address)
                     self._route_item(touched[address], item)
         for conversation in touched.values():
             conversation.dispatch()
@@ -169,7 +169,7 @@ class ConversationRouter:
         else:
             conversation.add(item)
 
-    def _conversation(self, address: Address) -> Conversation:
+    def find_or_create(self, address: Address) -> Conversation:
         """Return the conversation at that address, creating it if it is new."""
         if not self.find(address):
             state = ConversationState(address)
@@ -230,7 +230,7 @@ class ConversationRouter:
                 self._jobs.end(job, JobOutcome.CANCELLED)
         for address in self._addresses_in(chats):
             with self._isolated(address):
-                self._conversation(address).clear(FORGOTTEN)
+                self.find_or_create(address).clear(FORGOTTEN)
                 for command in self._background.of(address):
                     self._background.revoke(command)
                 self._services.approvals.discard_cards(address)

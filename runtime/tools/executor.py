@@ -233,14 +233,18 @@ def report_interrupted_calls(
     cut_off: Iterable[CallRecord], channels: ChannelManager, store: Store, outbox: Outbox
 ) -> None:
     """At the start, tell each chat about the tool calls that the last shutdown interrupted."""
-    if not store.memos.get(_SALT):
-        store.memos.set(_SALT, os.urandom(8).hex())
     for record in cut_off:
         store.tool_calls.end(record, CallOutcome.IN_DOUBT)
         with suppress(ValueError):  # a damaged row must not stop the start
             address = Address.parse(record.conversation)
             if channels.serves(address) and not record.repeatable:
                 outbox.notify(address, notices.tool_in_doubt(record.name, by_restart=True))
+
+
+def create_salt(memos: Memos) -> None:
+    """Give a new database the salt that `idempotency_key` needs."""
+    if not memos.get(_SALT):
+        memos.set(_SALT, os.urandom(8).hex())
 
 
 def idempotency_key(memos: Memos, item: InboxItem, *call: object) -> str:
