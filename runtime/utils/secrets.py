@@ -1,5 +1,6 @@
 """Remembers the process's secrets, and masks them in logs, the database, prompts and chats."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -39,12 +40,14 @@ _followed: dict[str, _Followed] = {}
 def hide(secret: str) -> None:
     """Mask this value throughout the process from now on. For "Bearer TOKEN", mask TOKEN too.
 
-    A model often escapes the underscores in its Markdown, so that spelling is masked as well.
+    Two other spellings are masked as well: the one inside a JSON string, and the one with escaped
+    underscores, which a model often writes in its Markdown.
     """
-    values = [value for value in (secret, _SCHEME.sub("", secret)) if len(value) >= SHORTEST]
-    for value in (*values, *(value.replace("_", r"\_") for value in values)):
-        if value not in _known:
-            _known[:] = sorted([*_known, value], key=len, reverse=True)  # atomic, for other threads
+    for value in (secret, _SCHEME.sub("", secret)):
+        if len(value) >= SHORTEST and value not in _known:
+            in_json = json.dumps(value, ensure_ascii=False)[1:-1]
+            known = dict.fromkeys([*_known, value, in_json, value.replace("_", r"\_")])
+            _known[:] = sorted(known, key=len, reverse=True)  # atomic, for other threads
 
 
 def hide_setting(name: str, value: str) -> None:
