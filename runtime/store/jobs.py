@@ -79,6 +79,8 @@ class BackgroundCommand:
 T = TypeVar("T", Job, BackgroundCommand)
 
 _ROWS: dict[type, Any] = {Job: JobRow, BackgroundCommand: BackgroundRow}
+# Building a validator takes milliseconds, so each is built once, when it is first needed.
+_ADAPTERS: dict[type, TypeAdapter[Any]] = {}
 _ADD = {kind: insert(row) for kind, row in _ROWS.items()}
 _SET = {kind: update(row).where(row.id == bindparam("row")) for kind, row in _ROWS.items()}
 
@@ -152,6 +154,9 @@ def _read(kind: type[T], row: Any) -> T | None:
             name: from_timestamp(value) for name, value in values.items() if name.endswith("_at")
         }
         values["conversation"] = Address.parse(row.conversation)
-        return TypeAdapter(kind).validate_python(values)
+        if kind not in _ADAPTERS:
+            _ADAPTERS[kind] = TypeAdapter(kind)
+        record: T = _ADAPTERS[kind].validate_python(values)
+        return record
     except (ValueError, TypeError):
         return None
