@@ -12,7 +12,7 @@ from sqlmodel import Session, col, delete, insert, select, update
 from ..types.approval import Grant
 from ..utils.errors import LastwordError
 from ..utils.memos import POSITION
-from . import decisions, schema
+from . import decisions, deliveries, schema
 from .connection import driver, open_database, transaction
 from .prepared import to_json
 from .query_helpers import UNANSWERED, UNSENT
@@ -116,8 +116,7 @@ def threads(database: Path) -> list[str]:
 def unsent_files(database: Path) -> set[Path]:
     """Return the files of all deliveries that have not been sent yet."""
     with open_database(database) as db:
-        sends = db.exec(select(DeliveryRow.details).where(UNSENT))
-        return {Path(file) for details in sends for file in details.get("files", ())}
+        return deliveries.files(db, UNSENT)
 
 
 def move_unsent_files(database: Path, outgoing: Path) -> None:

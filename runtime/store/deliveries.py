@@ -1,11 +1,15 @@
 """Converts outbox entries to rows of the `deliveries` table, and back."""
 
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
+from sqlalchemy import ColumnElement
+from sqlmodel import Session, select
 
 from ..types.messages import Address, Delivery, Edit, React, Send, State
 from ..utils.clock import from_timestamp, to_timestamp
+from .query_helpers import json_at
 from .records import OutboxEntry
 from .tables import DeliveryRow
 
@@ -78,6 +82,13 @@ def read(row: DeliveryRow) -> OutboxEntry | None:
     except (ValueError, TypeError, KeyError):
         return None
     return entry if entry.settled or len(entry.message_ids) < len(entry.parts) else None
+
+
+def files(db: Session, which: ColumnElement[bool]) -> set[Path]:
+    """Return the staged files of the deliveries that meet this condition."""
+    has_files = json_at(DeliveryRow.details, "$.files") != "[]"
+    found = db.exec(select(DeliveryRow.details).where(which, has_files))
+    return {Path(file) for details in found for file in details["files"]}
 
 
 def _text_field(action: str) -> str:

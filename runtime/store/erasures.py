@@ -21,9 +21,9 @@ from ..utils.home import Home
 from ..utils.vacuum import vacuum
 from ..workspace import attachment_files, staging
 from ..workspace.ref import WorkspaceRef
-from . import search
+from . import deliveries, search
 from .connection import open_database, transaction
-from .query_helpers import UNANSWERED, json_at, upsert
+from .query_helpers import UNANSWERED, upsert
 from .schema import open_upgraded
 from .tables import (
     EMPTIED_INPUT,
@@ -132,7 +132,7 @@ def delete_files(home: Home, paths: Collection[str]) -> None:
         attachment_files.remove_folder(folder)
     if staged:
         with open_database(home.database) as db:
-            staged -= _sent_files(db, true())
+            staged -= deliveries.files(db, true())
     for path in staged:
         staging.remove_copy(path)
 
@@ -195,12 +195,6 @@ def _read(db: Session, condition: ColumnElement[bool]) -> list[Erasure]:
 
 def _save(db: Session, erasure: Erasure) -> None:
     db.exec(upsert(ErasureRow).values(asdict(erasure)))
-
-
-def _sent_files(db: Session, sends: ColumnElement[bool]) -> set[Path]:
-    has_files = json_at(DeliveryRow.details, "$.files") != "[]"
-    found = db.exec(select(DeliveryRow.details).where(sends, has_files))
-    return {Path(file) for details in found for file in details["files"]}
 
 
 def _in_chats(address: Any, chats: Collection[str]) -> ColumnElement[bool]:
@@ -271,7 +265,8 @@ class _Rows:
 
     def staged_files(self, outgoing: Path) -> set[Path]:
         """Return the copies of sent files. A restored database may name them in another home."""
-        return {outgoing.joinpath(*path.parts[-2:]) for path in _sent_files(self._db, self._sends)}
+        sent = deliveries.files(self._db, self._sends)
+        return {outgoing.joinpath(*path.parts[-2:]) for path in sent}
 
     def delete(self) -> None:
         db, person = self._db, self._erasure.person

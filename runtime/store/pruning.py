@@ -18,7 +18,7 @@ from ..utils.clock import to_timestamp
 from ..utils.home import Home
 from ..workspace import attachment_files
 from ..workspace.safe_paths import open_folder
-from . import search
+from . import deliveries, search
 from .archived_threads import LAST_TURN_OF_THREAD
 from .connection import driver, open_database, transaction
 from .query_helpers import (
@@ -217,14 +217,10 @@ class _Pruner:
             log.info("Kept the attachment %r, which has been edited.", str(path))
 
     def _remove_sends(self, condition: ColumnElement[bool]) -> None:
-        for file in self._files(condition) - self._files(UNSENT):
-            if (path := Path(file)).is_relative_to(self._outgoing):
+        for path in deliveries.files(self._db, condition) - deliveries.files(self._db, UNSENT):
+            if path.is_relative_to(self._outgoing):
                 self._remove_file(self._outgoing, path)
         self._pruned.sends += self._db.exec(delete(DeliveryRow).where(condition)).rowcount
-
-    def _files(self, sends: ColumnElement[bool]) -> set[str]:
-        found = self._db.exec(select(DeliveryRow.details).where(sends))
-        return {file for details in found for file in details.get("files", ())}
 
     def _remove_file(self, root: Path, path: Path) -> None:
         """Remove a file below `root`, and also its folder if that is then empty."""
