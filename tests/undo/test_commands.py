@@ -114,6 +114,21 @@ async def test_claude_answers_before_the_checkpoint_but_writes_after_it(claude, 
     await answer_and_then_write(claude, checkpoint, shell(WRITE), is_held_back)
 
 
+@pytest.mark.slow
+async def test_a_command_that_is_stopped_while_it_waits_for_a_scan_never_runs(
+    chat, checkpoint, running
+):
+    chat.model.will(shell(WRITE))
+    asked = chat.post("Write")
+    await eventually(lambda: running("0.02"))  # the hook's sleep
+    chat.post("/stop")
+    await chat.turn_of(asked)
+    checkpoint.set()
+
+    await run(chat, "touch next.txt")
+    assert [file.name for file in chat.workspace.glob("*.txt")] == ["next.txt"]
+
+
 async def edit_by_hand_and_then_write(chat, first, *writes, name="a.txt"):
     """Edit two files while the model thinks, have `writes` overwrite one of them, and undo."""
 
