@@ -10,6 +10,7 @@ An exception anywhere in a turn ends that turn with a notice, and affects no oth
 
 import asyncio
 import logging
+import zlib
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -236,10 +237,14 @@ class TurnRunner:
                 run.track_request(event.id, self._spawn(self.requests.serve(run, event)))
 
     def _warn_of_no_checkpoint(self, reason: str) -> None:
-        """Tell the chat once a day, since a workspace that is too large fails in every turn."""
+        """Tell the chat, unless it was told today of this workspace, which may fail every turn."""
         memos, today = self._services.store.memos, self._services.clock.now() // 86_400
-        if memos.get(key := f"no checkpoint:{self.plan.address}") != today:
-            memos.set(key, today)
+        told = [
+            today,
+            zlib.crc32(bytes(self._setup.workspace)),
+        ]  # The path may be private.
+        if memos.get(key := f"no checkpoint:{self.plan.address}") != told:
+            memos.set(key, told)
             self._notify(notices.plain("no_checkpoint", reason=reason))
 
     def _on_thread_opened(self, opened: agent.Opened) -> None:

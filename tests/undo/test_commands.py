@@ -284,6 +284,18 @@ async def test_without_a_checkpoint_the_work_goes_on_and_the_chat_is_told_once(
     assert notes.read_text() == "two"
 
 
+async def test_the_chat_is_warned_again_in_another_workspace(chat, notes, monkeypatch, tmp_path):
+    monkeypatch.setattr(limits, "CHECKPOINT_BYTES", -1)
+    (other := tmp_path / "other").mkdir()
+    chat.configure(projects={"other": str(other)})
+    chat.use_fake_agent()
+    await run(chat, tool("write", text="one"))
+    await chat.send("/project other")
+    await run(chat, tool("write", text="two"))
+
+    assert sum(text.startswith("I could not save a checkpoint") for text in chat.texts) == 2
+
+
 async def test_forget_deletes_the_checkpoints(chat, notes):
     chat.use_fake_agent()
     await run(chat, tool("write", text="turn"))
