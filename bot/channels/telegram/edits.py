@@ -1,14 +1,15 @@
 """Tells real edits from those that Telegram reports for a new reaction or a link preview."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from ...runtime.utils.memos import Memos
 from .addresses import NAME
 
 _DELETED_MEMO = f"{NAME}:deleted_until:"  # by chat: the id of its last forgotten message
 _MESSAGES_PER_MEMO = 50  # keeps each write small, however long the chat is
-_VISITOR_MESSAGES = 20  # memos stay in memory, so a visitor has only one, with their latest
+_MEMOS_PER_CHAT = 100  # memos stay in memory, so the oldest are deleted
+_VISITOR_MESSAGES = 20  # a visitor has only one memo, with their latest
 
 
 class EditDeduplicator:
@@ -39,6 +40,8 @@ class EditDeduplicator:
                 return known[1] == update
             if len(as_visitor) == _VISITOR_MESSAGES and message_id < min(as_visitor):
                 return False  # It may be unchanged.
+        if not (page or is_visitor):
+            self._make_room(chat)
         page[message_id] = (checksum, update)
         if is_visitor:
             page = dict(sorted(page.items())[-_VISITOR_MESSAGES:])
@@ -50,6 +53,12 @@ class EditDeduplicator:
         )
         return True
 
+    def _make_room(self, chat: int) -> None:
+        """Delete a chat's oldest memos, if a new one would be over the limit."""
+        names = self._memos.under(f"{NAME}:seen:{chat}:")
+        newest_first = sorted(filter(str.isdigit, names), key=int, reverse=True)
+        delete_checksums(self._memos, str(chat), newest_first[_MEMOS_PER_CHAT - 1 :])
+
     def _read(self, memo: str) -> dict[int, tuple[int, int]]:
         """Return the checksum and update id of each message in a memo."""
         entries = (map(int, entry.split(":")) for entry in (self._memos.get(memo) or "").split())
@@ -60,13 +69,16 @@ class EditDeduplicator:
         return bool(message_id < (self._memos.get(f"{NAME}:seen_from:{chat}") or 0))
 
 
-def delete_checksums(memos: Memos, chat: str) -> None:
+def delete_checksums(memos: Memos, chat: str, only: Collection[str] | None = None) -> None:
     """Delete a chat's checksums, and have every later version of those messages ignored.
 
-    Otherwise a reaction to one would count as an edit, and bring its text back.
+    Otherwise a reaction to one would count as an edit, and bring its text back. `only` names the
+    memos to delete, if not all.
     """
     prefix, key = f"{NAME}:seen:{chat}:", f"{_DELETED_MEMO}{chat}"
-    pages = memos.under(prefix)
+    pages = {
+        name: page for name, page in memos.under(prefix).items() if only is None or name in only
+    }
     if ids := [int(entry.partition(":")[0]) for page in pages.values() for entry in page.split()]:
         memos.set(key, max(memos.get(key) or 0, *ids))
     for name in pages:
