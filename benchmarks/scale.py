@@ -25,6 +25,7 @@ SAMPLES = 100
 SOAK_BOT = Path(__file__).with_name("soak_bot.py")
 SOAK_CHATS = range(10_000, 12_000)
 SOAK_TURNS = 2000  # in each of its two parts
+POOL_CLOSED_S = 32  # aiohttp closes a pooled connection once it has been idle for 15 to 30 s
 UNLOADED_WITHIN_S = 60
 # What a turn and a new chat may add for good. One object kept for each turn is over the limit.
 TURN_LIMITS = {"blocks": 0.5, "KB": 1}
@@ -104,6 +105,7 @@ async def soak_part(bot, name, chats, turns):
             await bot.ask(chats[first + step % 5 * 10 :][:10])
             bot.telegram.calls.clear()
     deadline = time.monotonic() + UNLOADED_WITHIN_S
+    await asyncio.sleep(POOL_CLOSED_S)  # An open connection holds about 80 blocks.
     while (census := await take_census(bot)).loaded and time.monotonic() < deadline:
         await asyncio.sleep(2)
     own_mb, *codex_mb = bot.memory_mb()

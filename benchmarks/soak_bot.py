@@ -33,6 +33,9 @@ def heap_kb():
 
 
 def take_census(*_):
+    # The interpreter caches 4,096 attribute lookups with their names. A class pattern in a `match`
+    # makes a new name each time, so that cache looks like a leak for thousands of turns.
+    sys._clear_type_cache()
     gc.collect()
     loaded = sum(type(found) in (Conversation, session.CodexSession) for found in gc.get_objects())
     draft = Home.from_environment().path / "census.draft"
