@@ -1,5 +1,7 @@
 """Commands that the real Codex leaves running are reported when they end, and hide no stall."""
 
+from dataclasses import replace
+
 import pytest
 
 from lastword.runtime import notices
@@ -54,6 +56,21 @@ async def test_a_background_result_joins_a_later_turn(chat):
     await chat.steered("background:1")
     gate.open()
     assert sources(await chat.settle()) == [["telegram"], ["telegram", "background"]]
+    assert "built-42" in chat.model.last.news
+
+
+@pytest.mark.slow
+async def test_a_later_call_that_reuses_its_id_does_not_end_a_background_command(chat):
+    def with_the_same_id(step):  # Some providers number the calls of each response from zero.
+        return replace(step, parts=tuple(part | {"call_id": "call_0"} for part in step.parts))
+
+    build = leave_running(f"{after('go')}; echo built-$((6*7))")
+    chat.model.will(with_the_same_id(build), final("Started."))
+    await chat.send("Build")
+    chat.model.will(with_the_same_id(shell("true")), final("Done."), final("Built."))
+    await chat.send("Something else")
+    (chat.workspace / "go").touch()
+    await chat.receives("Built.")
     assert "built-42" in chat.model.last.news
 
 

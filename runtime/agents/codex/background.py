@@ -85,6 +85,8 @@ class BackgroundTerminals:
         """Record that a command has ended, and return whether it ran in the background."""
         if command := self._commands.get(key := (thread.id, item["id"])):
             command.process = command.process or item["processId"]
+            if item["processId"] not in (None, command.process):
+                return False  # It is a later command, whose call has reused the id.
             self._announce(command)
             if command.announced:
                 command.result = translate.step(item, finished=True)
