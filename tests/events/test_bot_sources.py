@@ -23,20 +23,22 @@ async def settled(chat, requests):
 
 
 @pytest.mark.slow
-async def test_a_peers_push_is_answered_through_the_peers_own_tool(chat, example, monkeypatch):
-    monkeypatch.chdir(chat.folder)
-    (chat.folder / "peers.py").write_text(example("async def watch"))
+async def test_a_peers_push_is_answered_through_the_peers_own_tool(chat, example):
+    folder = chat.folder / "peers"
+    (folder / "mail/in").mkdir(parents=True)
+    (folder / "peers.py").write_text(example("async def watch"))
     chat.configure(**example("[sources.peers]"))
-    chat.configure(sources={"peers": {"command": sys.executable}})
-    (chat.folder / "mail/in").mkdir(parents=True)
-    (chat.folder / "mail/in/41.txt").write_text("Is the schema frozen?")
+    # `uv run` would need the network to install the script's dependency.
+    without_uv = {"command": sys.executable, "args": ["peers.py", "mail"], "cwd": folder}
+    chat.configure(sources={"peers": without_uv})
+    (folder / "mail/in/41.txt").write_text("Is the schema frozen?")
     chat.model.will(call("source_peers", "reply", {"text": "Yes."}), final("I told the peer."))
     [turn] = await settled(chat, 2)
     first, second = chat.model.requests
     assert example('source="peers"') in first.news
     assert first.tools["source_peers.reply"]["description"] == "Answer the peer."
     assert second.news == "Sent."
-    assert [file.read_text() for file in (chat.folder / "mail/out").iterdir()] == ["Yes."]
+    assert [file.read_text() for file in (folder / "mail/out").iterdir()] == ["Yes."]
     assert (chat.texts, turn.outcome) == (["I told the peer."], "answered")
 
 

@@ -87,7 +87,7 @@ class Claude(Agent):
     async def check(self) -> Sequence[Finding]:
         launch.binary()
         if self._key:
-            key = Finding("claude", "ok", f"It goes by {self._key}, which was not tried.")
+            key = Finding("claude", "ok", f"It uses {self._key}, which was not tested.")
         else:
             key = Finding("claude", "fail", _NO_KEY)
         if self._environment.policy.assistant:
