@@ -21,12 +21,14 @@ class Image(NamedTuple):
 
 
 def read_image(path: str) -> Image | None:
-    """Return the image at this path, or None if it cannot be read or has an unknown format.
+    """Return the image at this path, or None if it is unreadable, too large or of no known kind.
 
     No link is followed, because a command may have put one there.
     """
     with suppress(OSError, ValueError), open_without_links(Path(path)) as file:
-        data = file.read(_MAX_BYTES)
+        data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            return None
         for kind in (kind for start, kind in _KINDS.items() if data.startswith(start)):
             return Image(f"image/{kind}", base64.b64encode(data).decode())
     return None

@@ -1,7 +1,7 @@
 """The /model and /usage commands, which choose the model and report token use and rate limits."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
 
@@ -12,7 +12,7 @@ from ..types.menu import Choice, Menu
 from ..types.messages import Role
 from ..utils.prices import COST_NOTE, format_cost
 from ..utils.text import escape_markdown
-from .base import OPTIONAL_REQUEST_S, CommandContext, command
+from .base import OPTIONAL_REQUEST_S, Blocking, CommandContext, command
 
 _PEOPLE_LISTED = 30  # in /usage
 _MODEL_NAME = re.compile(r"\w[\w.:/@+-]{0,199}", re.ASCII)
@@ -26,7 +26,12 @@ _MODEL_NAME = re.compile(r"\w[\w.:/@+-]{0,199}", re.ASCII)
     reserved=True,
     listed_if=lambda ctx: ctx.agent.abilities.models,
 )
-async def model(ctx: CommandContext) -> str | Menu:
+def model(ctx: CommandContext) -> Awaitable[str | Menu] | Blocking:
+    answer = _show_or_choose(ctx)
+    return Blocking(answer) if ctx.arguments else answer  # The next message must get the choice.
+
+
+async def _show_or_choose(ctx: CommandContext) -> str | Menu:
     handle = ctx.agent_handle
     if not handle.agent.abilities.models:
         return f"{handle.agent.title} has no choice of models."

@@ -54,6 +54,15 @@ async def test_a_chosen_model_survives_a_restart_and_can_be_reset(chat):
 
 
 @pytest.mark.slow
+async def test_a_message_right_behind_the_choice_of_a_model_gets_that_model(chat):
+    chat.model.will(final("Yes."))
+    chat.post("/model gpt-5.5")
+    asked = chat.post("Hello")
+    await chat.turn_of(asked)
+    assert chat.model.last.model == "gpt-5.5"
+
+
+@pytest.mark.slow
 async def test_an_owner_may_name_any_model_of_a_provider_that_codex_does_not_know(chat):
     chat.model.respond = lambda request: final("Yes.")
     assert "no model" in await ask(chat, "/model `a` b")
