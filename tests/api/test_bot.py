@@ -16,7 +16,7 @@ async def test_instructions_are_added_and_replace_nothing(chat):
     chat.model.will(final("Hallo."))
     await chat.send("Hello")
     assert "Answer in {German}." in chat.model.last.text
-    assert "You are reached through a chat" in chat.model.last.text
+    assert "read this chat on a phone" in chat.model.last.text
 
 
 async def test_notify_validates_an_event_and_accepts_each_id_once(chat, bot):

@@ -87,7 +87,7 @@ PROMPT_BUDGET_BYTES = 6600  # the most that Lastword may add to a model request
 def lastwords_part_of(request):
     """Return Lastword's part of a request as JSON: the prompt, tools and last envelope."""
     parts = [part["text"] for item in request.items for part in item.get("content", ())]
-    [prompt] = [text for text in parts if "reached through a chat" in text]
+    [prompt] = [text for text in parts if "read this chat on a phone" in text]
     [tool] = [tool for tool in request.body["tools"] if tool.get("name") == "chat"]
     envelope = [text for text in parts if "<received>" in text][-1]
     return json.dumps([prompt, tool, envelope], ensure_ascii=False)
