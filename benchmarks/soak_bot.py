@@ -36,6 +36,10 @@ def take_census(*_):
     # The interpreter caches 4,096 attribute lookups with their names. A class pattern in a `match`
     # makes a new name each time, so that cache looks like a leak for thousands of turns.
     sys._clear_type_cache()
+    # pathlib interns short-lived names, which makes the table of interned strings double once,
+    # by 1.8 MB. This has it happen before the first census.
+    for number in range(200_000):
+        sys.intern(f"name {number}")
     gc.collect()
     loaded = sum(type(found) in (Conversation, session.CodexSession) for found in gc.get_objects())
     draft = Home.from_environment().path / "census.draft"
