@@ -77,7 +77,7 @@ async def test_an_unprinted_answer_waits_for_the_next_terminal(chat, lastword, l
     gate = Gate()
     chat.model.will(gate, final("Here it is."))
     await chat.start()
-    wire = await Connection.over(connect(chat.home.socket))
+    wire = await Connection.over(await chat.until(lambda: connect(chat.home.socket)))
     wire.send(Hello(1, "ann", False, None))
     wire.send(InputLine("Fetch it"))
     await gate.reached()
@@ -157,7 +157,7 @@ async def test_a_sandboxed_command_cannot_reach_the_terminal_socket(chat, approv
     knock = f"{sys.executable} knock.py other.sock lastword/chat.sock"
     chat.model.will(shell(knock, ask="Knock" if approved else None), final("Knocked."))
     await chat.start()
-    connect(chat.home.socket).close()
+    (await chat.until(lambda: connect(chat.home.socket))).close()
     with socket.socket(socket.AF_UNIX) as other, short_name(chat.folder / "other.sock") as name:
         other.bind(name)
         other.listen()

@@ -31,7 +31,7 @@ async def test_a_failed_trial_says_what_the_model_did_instead(stage, monkeypatch
         ([provider_error(400, "No such thing.")], "fail", "No such thing."),
     ]:
         stage.model.will(*steps)
-        finding = await check_model(load(stage.home.config), Extensions())
+        finding = await check_model(load(stage.home.config), Extensions(), stage.home)
         assert finding.verdict == verdict and words in finding.text
 
 
@@ -48,7 +48,7 @@ async def test_only_a_deliverable_message_counts_as_the_final(stage, monkeypatch
         ([final("Hello.")], "ok", "set final"),
     ]:
         stage.model.will(*no_answers, *last)
-        finding = await check_model(load(stage.home.config), Extensions())
+        finding = await check_model(load(stage.home.config), Extensions(), stage.home)
         assert finding.verdict == verdict and words in finding.text
     assert stage.model.count == 9
 
