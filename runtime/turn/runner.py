@@ -239,10 +239,7 @@ class TurnRunner:
     def _warn_of_no_checkpoint(self, reason: str) -> None:
         """Tell the chat, unless it was told today of this workspace, which may fail every turn."""
         memos, today = self._services.store.memos, self._services.clock.now() // 86_400
-        told = [
-            today,
-            zlib.crc32(bytes(self._setup.workspace)),
-        ]  # The path may be private.
+        told = [today, zlib.crc32(bytes(self._setup.workspace))]  # The path may be private.
         if memos.get(key := f"no checkpoint:{self.plan.address}") != told:
             memos.set(key, told)
             self._notify(notices.plain("no_checkpoint", reason=reason))
