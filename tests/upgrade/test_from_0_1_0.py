@@ -108,7 +108,7 @@ async def test_the_old_thread_moves_whole_and_holds_the_open_turns_input_once(ch
     request = chat.model.last  # after a reminder, which gives the input once more
     assert chat.texts == ["Done."] and request.thread != thread
     assert "Output:\n4242" in request.results[0] and b"echo 4242" in request.raw
-    for said in ("What is the number?", "The build failed.", "Do the work", "reached through a"):
+    for said in ("What is the number?", "The build failed.", "Do the work", "read this chat"):
         assert request.text.count(said) == 1, said
     assert "/srv/bot" not in request.text
 
