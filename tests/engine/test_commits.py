@@ -10,7 +10,7 @@ async def test_a_message_is_committed_together_with_what_its_channel_records(cha
     batches, submit = [], Writer._submit_batch
 
     def record(writer):
-        batches.append(writer._changes)
+        batches.append([*writer._changes])  # The writer may join a later batch to this list.
         submit(writer)
 
     def has_checksum(batch):
