@@ -9,7 +9,7 @@ from pathlib import Path
 from ..config.settings import Settings, is_bot_variable
 from ..registry import agent_descriptors
 from ..runtime.utils.errors import LastwordError
-from ..runtime.utils.home import Home
+from ..runtime.utils.home import DEFAULT_PATH, Home
 from ..runtime.workers import temporal_keys
 from ..runtime.workspace import protected_files
 from ..runtime.workspace.policy import Policy
@@ -45,7 +45,7 @@ class Sandbox:
 
         A link cannot be made read-only, so a command could have chosen where it leads.
         """
-        lastword_home = Path(self._full_env.get("LASTWORD_HOME") or "~/.lastword")
+        lastword_home = Path(self._full_env.get("LASTWORD_HOME") or DEFAULT_PATH)
         homes = {"LASTWORD_HOME": lastword_home.expanduser().absolute()}
         for descriptor in agent_descriptors().values():
             homes |= descriptor.home_folders(self.env)

@@ -1,9 +1,10 @@
 """Stores the model's scheduled jobs and its background commands."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from enum import StrEnum
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
@@ -80,7 +81,7 @@ T = TypeVar("T", Job, BackgroundCommand)
 
 _ROWS: dict[type, Any] = {Job: JobRow, BackgroundCommand: BackgroundRow}
 # Building a validator takes milliseconds, so each is built once, when it is first needed.
-_ADAPTERS: dict[type, TypeAdapter[Any]] = {}
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 _ADD = {kind: insert(row) for kind, row in _ROWS.items()}
 _SET = {kind: update(row).where(row.id == bindparam("row")) for kind, row in _ROWS.items()}
 
@@ -154,9 +155,7 @@ def _read(kind: type[T], row: Any) -> T | None:
             name: from_timestamp(value) for name, value in values.items() if name.endswith("_at")
         }
         values["conversation"] = Address.parse(row.conversation)
-        if kind not in _ADAPTERS:
-            _ADAPTERS[kind] = TypeAdapter(kind)
-        record: T = _ADAPTERS[kind].validate_python(values)
+        record: T = _adapter(kind).validate_python(values)
         return record
     except (ValueError, TypeError):
         return None
